@@ -1,0 +1,3 @@
+from skillward.cli import main
+
+main(prog_name="skillward")

@@ -1,0 +1,151 @@
+"""The catalog: every skill that was found, set against the policy."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from skillward.bindings import Bindings
+from skillward.discovery import Discovery
+from skillward.skills import Skill, Tool
+from skillward.sources import distribution_name
+from skillward_plugins.description import Schema, SkillDescription, ToolDescription
+from skillward_plugins.protocol import Load, Source
+from skillward_policies.grant import Level
+from skillward_policies.loading import nearest
+from skillward_policies.model import Policy, PolicyError, SkillRules
+from skillward_policies.units import parse_duration
+
+
+def build_catalog(policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings) -> list[Skill]:
+    """Raises `PolicyError` if the policy names a skill or a tool that does not exist."""
+    skills = list(_discover(policy, sources, discovery, retry_broken=False))
+    if policy.skills.keys() - {skill.key for skill in skills}:
+        skills = list(_discover(policy, sources, discovery, retry_broken=True))
+    skills = [_check_restricted(skill, discovery) for skill in _settle_clashes(skills, policy, bindings)]
+    skills += _unaccounted(policy, skills)
+    for skill in skills:
+        _check_tool_rules(skill, policy)
+    bindings.remember({s.key: s.source.name for s in skills if s.key and s.source and s.status == "enabled"})
+    return sorted(skills, key=lambda skill: skill.name)
+
+
+def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
+    orders = [Load(source, in_template=False) for source in sources]
+    for order, plugin in zip(orders, discovery.describe(orders, retry_broken=retry_broken), strict=True):
+        if plugin.error:
+            yield Skill(order.source.title, "broken", plugin.error, load=order)
+        for details in plugin.skills:
+            about = details.about
+            key = next((key for key in (about.id, about.name) if key in policy.skills), None)
+            rules = policy.rules(key)
+            restricted = rules.restricted_python and order.source.kind != "builtin"
+            yield Skill(
+                about.name,
+                "enabled" if key and rules.enabled else "disabled",
+                tools=tuple(_tool(about.name, tool, rules) for tool in details.tools),
+                details=details,
+                load=Load(order.source, plugin.fork_safe, restricted, rules.imports),
+                key=key,
+                rules=rules,
+            )
+
+
+def _tool(skill: str, tool: ToolDescription, rules: SkillRules) -> Tool:
+    about = tool.about
+    key = about.id if about.id and about.id in rules.tools else about.name
+    own = rules.tools.get(key)
+    asked = parse_duration(tool.timeout) if tool.timeout else rules.timeout
+    return Tool(
+        name=f"{skill}_{about.name}",
+        description="\n\n".join(filter(None, [tool.docstring, "\n".join(about.guidance())])),
+        input_schema=tool.input_schema,
+        output_schema=tool.output_schema,
+        skill=skill,
+        level=tool.level,
+        label=about.label,
+        timeout=(own and own.timeout) or min(asked, rules.timeout),
+        method=about.name,
+        key=key,
+    )
+
+
+def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> list[Skill]:
+    """A contested name stays with its one strongest claimant, so a newcomer cannot break what works."""
+
+    def bound_to(skill: Skill) -> str | None:
+        return bindings.source_of(skill.key) if skill.key else None
+
+    def strength(skill: Skill) -> int:
+        assert skill.source
+        if skill.source.kind == "builtin":
+            return 3
+        bound = bound_to(skill)
+        return 0 if skill.status != "enabled" else 1 if bound is None else 2 if _is_source(skill.source, bound) else -1
+
+    claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
+    for skill in skills:
+        if skill.details:
+            for name in {skill.name, skill.details.about.id or skill.name}:
+                claims["name", name].append(skill)
+            for tool in skill.tools:
+                claims["tool name", tool.name].append(skill)
+
+    errors: dict[Skill, str] = {}
+    for (what, name), claimants in claims.items():
+        first, *others = sorted(claimants, key=strength, reverse=True)
+        for loser in others + [first] * any(strength(other) == strength(first) for other in others):
+            rival = others[0] if loser is first else first
+            errors.setdefault(loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}')
+    for skill in skills:
+        if skill.source and skill.details and strength(skill) < 0:
+            errors.setdefault(
+                skill,
+                f"the grant in skills.{skill.key} belongs to {bound_to(skill)}, but this skill comes from "
+                f'{skill.source.name}; if that is intended, set source = "{skill.source.name}" there in {policy.label}',
+            )
+    return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
+
+
+def _is_source(source: Source, name: str) -> bool:
+    return source.name == (os.path.normpath(name) if source.kind == "path" else distribution_name(name))
+
+
+def _side(skill: Skill) -> str:
+    assert skill.source
+    return f"the built-in {skill.name}" if skill.source.kind == "builtin" else f"{skill.name} from {skill.source.name}"
+
+
+def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
+    """Only now is it known that this plugin is restricted, so only now can its source be held to that."""
+    if skill.status == "enabled" and skill.load and skill.load.restricted:
+        (plugin,) = discovery.describe([Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True)
+        if plugin.error:
+            return replace(skill, status="broken", error=plugin.error)
+    return skill
+
+
+def _unaccounted(policy: Policy, skills: list[Skill]) -> list[Skill]:
+    """The policy's tables that no skill answers to. Only a plugin that failed to load can excuse one."""
+    known = {name for skill in skills for name in (skill.key, skill.name) if name}
+    unloaded = [skill.source.name for skill in skills if skill.source and not skill.details]
+    lost = []
+    for key in [key for key, rules in policy.skills.items() if rules.enabled and key not in known]:
+        problem = f"no plugin has a skill of this name; {nearest(key, known)}"
+        if not unloaded:
+            raise PolicyError(f"{policy.file or policy.label}: skills.{key}: {problem}")
+        lost.append(Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}"))
+    for skill in skills:
+        if skill.key and skill.key != skill.name and skill.name in policy.skills and skill.status != "broken":
+            raise PolicyError(f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill")
+    return lost
+
+
+def _check_tool_rules(skill: Skill, policy: Policy) -> None:
+    """A rule for a mistyped tool would leave the real one open."""
+    if skill.status == "enabled" and skill.rules and skill.details:
+        keys = {tool.key for tool in skill.tools} | skill.details.rejected.keys()
+        for key in sorted(skill.rules.tools.keys() - keys):
+            place = f"{policy.file or policy.label}: skills.{skill.key}.tools.{key}"
+            raise PolicyError(f"{place}: {skill.name} has no such tool; {nearest(key, keys)}")

@@ -1,0 +1,118 @@
+"""A cell: one template, for one skill and one user, and the workers that were forked from it."""
+
+import threading
+from collections import deque
+from collections.abc import Hashable
+from concurrent.futures import Future
+from functools import partial
+from time import monotonic
+
+from skillward.home import Home, folder_name
+from skillward.plans import Planner
+from skillward.skills import Skill
+from skillward.waiting import settle
+from skillward.workers import ERROR_ROOM, SkillWorker, decode_answer
+from skillward_plugins.protocol import Start
+from skillward_sandbox.handles import Launcher, Worker
+
+_SPARES = 2
+
+
+class Cell:
+    """Each worker has a seat: a conversation, a single call, or the one seat that all share."""
+
+    def __init__(self, skill: Skill, user_folder: str | None, launcher: Launcher, planner: Planner, home: Home) -> None:
+        assert skill.key and skill.rules and skill.load and skill.details
+        self.rules = skill.rules
+        identity = skill.details.about.id or skill.name
+        state = ("state", folder_name(skill.load.source.name), folder_name(identity))
+        grant = planner.grant(skill.key, user_folder or "")
+        plan, self.carve_outs = planner.plan(grant, skill.load, home.folder(*state, *filter(None, [user_folder])))
+        try:
+            self._template = launcher.launch(plan)
+        except BaseException:
+            self.carve_outs.close()
+            raise
+        self._start = Start(0, skill.name, skill.rules.config, grant, str(home.folder(*state)))
+        self._log = plan.log
+        self._lock = threading.Lock()
+        self._seats: dict[Hashable, SkillWorker] = {}
+        self._starting: dict[Hashable, Future[SkillWorker]] = {}
+        self._spares: deque[Worker] = deque()
+        self._last_used = monotonic()
+
+    def ready(self, seat: Hashable) -> SkillWorker | None:
+        """The seat's worker, if a call can go to it right now."""
+        with self._lock:
+            if (worker := self._seats.get(seat)) is None:
+                return None
+            self._last_used = worker.last_used = monotonic()
+        return worker if worker.link.alive() else None
+
+    def seat(self, seat: Hashable) -> SkillWorker:
+        """The seat's worker, started if need be. Those who come meanwhile share the outcome.
+
+        Raises `Unavailable`, or OSError if the template has ended.
+        """
+        mine: Future[SkillWorker] = Future()
+        with self._lock:
+            outcome = self._starting.setdefault(seat, mine)
+        if outcome is mine:
+            settle(mine, partial(self._fill, seat))
+            with self._lock:
+                del self._starting[seat]
+        return outcome.result()
+
+    def vacate(self, seat: Hashable) -> None:
+        with self._lock:
+            worker = self._seats.pop(seat, None)
+        if worker:
+            worker.release()
+
+    def tidy(self, idle: float) -> bool:
+        """Stop the workers that have been idle for so long. Returns whether the whole cell has."""
+        with self._lock:
+            limit = monotonic() - idle
+            seats = [
+                seat
+                for seat, worker in self._seats.items()
+                if not worker.link.busy and (worker.last_used < limit or worker.link.fault)
+            ]
+            workers = [self._seats.pop(seat) for seat in seats]
+            unused = not self._seats and not self._starting and self._last_used < limit
+        for worker in workers:
+            worker.release()
+        return unused
+
+    def release(self) -> None:
+        for seat in list(self._seats):
+            self.vacate(seat)
+        while self._spares:
+            self._spares.pop().release()
+        self._template.release()
+        self.carve_outs.close()
+
+    def close(self) -> None:
+        self.release()
+        self._template.close()
+
+    def _fill(self, seat: Hashable) -> SkillWorker:
+        if worker := self.ready(seat):
+            return worker
+        self.vacate(seat)
+        worker = SkillWorker(self._fork(), self._start, self.rules.start_timeout, self._log)
+        with self._lock:
+            self._seats[seat], self._last_used = worker, monotonic()
+        return worker
+
+    def _fork(self) -> Worker:
+        """Where each call takes a worker, a few are forked ahead. Their skill is constructed only on use."""
+        frame_limit = self._start.grant.limits.max_output + ERROR_ROOM
+        while True:
+            with self._lock:
+                while len(self._spares) <= (_SPARES if self.rules.isolation == "call" else 0):
+                    self._spares.append(self._template.spawn(decode_answer, frame_limit))
+                worker, spared = self._spares.popleft(), bool(self._spares)
+            if not spared or worker.link.alive():
+                return worker
+            worker.release()

@@ -1,0 +1,85 @@
+"""Learning what a plugin offers: from the cache, or by loading it behind the wall with nothing granted."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from time import monotonic
+
+import msgspec
+
+from skillward.home import Home, digest, write_whole
+from skillward.plans import Planner
+from skillward.sources import Fingerprints
+from skillward.vetting import MAX_DESCRIPTION, vet
+from skillward.workers import decode_answer, describe_ending
+from skillward_plugins.description import PluginDescription
+from skillward_plugins.protocol import Describe, Json, Load
+from skillward_sandbox import frames
+from skillward_sandbox.handles import Launcher, Unavailable
+
+_AT_ONCE = 4
+_SLACK = 1.0  # for a hanging import to be interrupted, and to report where it was
+
+
+class _Cached(msgspec.Struct):
+    fingerprint: str
+    plugin: PluginDescription
+
+
+class Discovery:
+    def __init__(self, launcher: Launcher, planner: Planner, home: Home, seconds: float) -> None:
+        self._launcher, self._planner, self._seconds = launcher, planner, seconds
+        self._cache = home.folder("cache")
+        self._fingerprints = Fingerprints()
+        self._fresh: dict[Load, PluginDescription] = {}
+
+    def describe(self, orders: Sequence[Load], *, retry_broken: bool = False) -> list[PluginDescription]:
+        """Failures are cached too, or one plugin that hangs would slow every start."""
+        known = {order: self._fresh.get(order) or self._cached(order, retry_broken) for order in orders}
+        if wanted := [order for order, plugin in known.items() if plugin is None]:
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                self._fresh |= zip(wanted, pool.map(self._load, wanted), strict=True)
+        return [known[order] or self._fresh[order] for order in orders]
+
+    def _place(self, order: Load) -> tuple[str, str]:
+        source = order.source
+        name = digest(source.location, source.target, order.restricted, order.imports)
+        return f"{name}.json", digest(self._fingerprints.of(source), self._seconds)
+
+    def _cached(self, order: Load, retry_broken: bool) -> PluginDescription | None:
+        name, fingerprint = self._place(order)
+        with suppress(OSError, msgspec.DecodeError):
+            cached = msgspec.json.decode((self._cache / name).read_bytes(), type=_Cached)
+            if cached.fingerprint == fingerprint and not (retry_broken and cached.plugin.error):
+                return cached.plugin
+        return None
+
+    def _load(self, order: Load) -> PluginDescription:
+        name, fingerprint = self._place(order)
+        try:
+            plugin = self._ask(order)
+        except (Unavailable, OSError) as error:  # the machine's fault, so it is not held against the plugin
+            return PluginDescription(error=str(error))
+        with suppress(OSError):
+            write_whole(self._cache / name, msgspec.json.encode(_Cached(fingerprint, plugin)))
+        return plugin
+
+    def _ask(self, order: Load) -> PluginDescription:
+        grant = self._planner.empty_grant(order.source)
+        plan, _ = self._planner.plan(grant, order, state=None)
+        with closing(self._launcher.launch(plan)) as template:
+            worker = template.spawn(decode_answer, MAX_DESCRIPTION)
+            link, request = worker.link, Describe(1, self._seconds)
+            try:
+                answer = link.receive(link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK)
+            except TimeoutError:
+                return PluginDescription(error=f"its import did not finish in {self._seconds:g}s (start_timeout)")
+            finally:
+                ending = worker.kill()
+        if not isinstance(answer, Json):
+            _, reason = describe_ending(ending, link.fault, grant, plan.log, limit="the limit for a description")
+            return PluginDescription(error=f"while it was being imported, {reason}")
+        try:
+            return vet(answer.value)
+        except ValueError as error:
+            return PluginDescription(error=f"its description was refused: {error}")

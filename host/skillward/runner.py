@@ -1,0 +1,141 @@
+"""The "run" step of a call, on this machine: find or start the caller's worker, and hand it the call."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Protocol
+
+from skillward.cell import Cell
+from skillward.home import Home
+from skillward.plans import Planner
+from skillward.result import Result, failed
+from skillward.skills import Skill, Tool
+from skillward.waiting import Waiting
+from skillward.workers import OnProgress, SkillWorker
+from skillward_plugins.protocol import Caller
+from skillward_sandbox.handles import Launcher, Unavailable
+
+_TIDY_INTERVAL = 0.5
+
+_Key = tuple[Skill, str | None]  # with the user's folder, or None where all users share
+
+
+class Runner(Protocol):
+    """All that the call path knows of where a tool runs."""
+
+    async def run(
+        self,
+        skill: Skill,
+        tool: Tool,
+        arguments: dict[str, Any],
+        caller: Caller,
+        on_progress: OnProgress | None,
+        waiting: Waiting,
+    ) -> Result: ...
+
+    def end_conversation(self, conversation: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LocalRunner:
+    def __init__(self, launcher: Launcher, planner: Planner, home: Home) -> None:
+        self._launcher, self._planner, self._home = launcher, planner, home
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._opening: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
+        self._cells: dict[_Key, Cell] = {}
+        self._retired: list[Cell] = []  # they take no new calls, and close when their last one ends
+        self._closed = threading.Event()
+        self._tidier: threading.Thread | None = None
+
+    async def run(
+        self,
+        skill: Skill,
+        tool: Tool,
+        arguments: dict[str, Any],
+        caller: Caller,
+        on_progress: OnProgress | None,
+        waiting: Waiting,
+    ) -> Result:
+        isolation = skill.rules and skill.rules.isolation
+        key = skill, None if isolation == "shared" else caller.folder
+        seat = caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
+        cell = self._cells.get(key)
+        if cell is None or cell.carve_outs.stale() or (worker := cell.ready(seat)) is None:
+            try:
+                cell, worker = await waiting.block(partial(self._start, key, seat))
+            except (Unavailable, OSError) as error:
+                return failed("unavailable", f"{skill.name} cannot run: {error}")
+        try:
+            return await worker.call(tool, arguments, caller, on_progress, waiting)
+        finally:
+            if isolation == "call":
+                cell.vacate(seat)
+
+    def end_conversation(self, conversation: str) -> None:
+        for cell in [*self._cells.values(), *self._retired]:
+            cell.vacate(conversation)
+
+    def close(self) -> None:
+        """Returns when every process has ended. In a forked child they are the parent's, and stay."""
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            self._closed.set()
+        if self._tidier and self._tidier is not threading.current_thread():
+            self._tidier.join()
+        with self._lock:
+            cells, self._cells, self._retired = [*self._cells.values(), *self._retired], {}, []
+        for cell in cells:
+            cell.release()
+        for cell in cells:
+            cell.close()
+        self._launcher.close()
+
+    def _start(self, key: _Key, seat: Hashable) -> tuple[Cell, SkillWorker]:
+        cell = self._open(key)
+        try:
+            return cell, cell.seat(seat)
+        except OSError:  # its template has ended. No call was sent, so a new template can take it
+            self._retire(key, cell)
+            cell = self._open(key)
+            return cell, cell.seat(seat)
+
+    def _open(self, key: _Key) -> Cell:
+        with self._lock:
+            opening = self._opening[key]
+        with opening:
+            if cell := self._cells.get(key):
+                if not cell.carve_outs.stale():
+                    return cell
+                self._retire(key, cell)
+            if not self._closed.is_set():
+                cell = Cell(*key, self._launcher, self._planner, self._home)
+                with self._lock:
+                    if not self._closed.is_set():
+                        self._cells[key] = cell
+                        if self._tidier is None:
+                            self._tidier = threading.Thread(target=self._tidy, name="skillward", daemon=True)
+                            self._tidier.start()
+                        return cell
+                cell.close()
+                self._launcher.close()
+            raise Unavailable("the host is closed")
+
+    def _retire(self, key: _Key, cell: Cell) -> None:
+        with self._lock:
+            if self._cells.get(key) is cell:
+                self._retired.append(self._cells.pop(key))
+
+    def _tidy(self) -> None:
+        while not self._closed.wait(_TIDY_INTERVAL):
+            for cell in list(self._retired):
+                if cell.tidy(_TIDY_INTERVAL):
+                    cell.close()
+                    self._retired.remove(cell)
+            for key, cell in list(self._cells.items()):
+                if cell.carve_outs.stale() or cell.tidy(max(cell.rules.idle_timeout, _TIDY_INTERVAL)):
+                    self._retire(key, cell)

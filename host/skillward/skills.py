@@ -1,0 +1,41 @@
+"""Skills and tools, as the host knows them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from skillward_plugins.description import Schema, SkillDescription
+from skillward_plugins.protocol import Load, Source
+from skillward_policies.grant import Level
+from skillward_policies.model import SkillRules
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: Schema
+    output_schema: Schema | None
+    skill: str
+    level: Level
+    label: str | None
+    timeout: float
+    method: str = field(repr=False)  # its name within the skill
+    key: str = field(repr=False)  # its name in the policy: that, or its id
+
+
+@dataclass(frozen=True, eq=False)
+class Skill:
+    """A plugin that could not be loaded stands here as one broken skill, under the plugin's own name."""
+
+    name: str
+    status: Literal["enabled", "disabled", "broken"]
+    error: str | None = None
+    tools: tuple[Tool, ...] = ()
+    details: SkillDescription | None = field(default=None, repr=False)
+    load: Load | None = field(default=None, repr=False)
+    key: str | None = None  # its table in the policy: its name, or its id
+    rules: SkillRules | None = field(default=None, repr=False)
+
+    @property
+    def source(self) -> Source | None:
+        return self.load.source if self.load else None

@@ -1,0 +1,88 @@
+"""Checking a plugin's description of itself. It is hostile input, and goes on to models and clients."""
+
+import graphlib
+import re
+from typing import Any
+
+import msgspec
+from pydantic_core import from_json
+
+from skillward_plugins.description import About, PluginDescription, Schema, check_name
+from skillward_policies.units import parse_duration
+
+MAX_DESCRIPTION = 8_000_000
+MAX_SCHEMA, MAX_SCHEMA_DEPTH, MAX_TEXT = 200_000, 64, 32_000
+_ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+
+
+def vet(data: bytes) -> PluginDescription:
+    """Raises ValueError, saying what the author must change."""
+    try:
+        plugin = msgspec.convert(from_json(data, allow_inf_nan=False), PluginDescription)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{error!s:.300}") from None
+    for skill in plugin.skills:
+        _vet_about(skill.about)
+        if len({tool.about.name for tool in skill.tools}) < len(skill.tools):
+            raise ValueError(f"two tools of {skill.about.name} have one name")
+        _vet_schema(skill.settings_schema or {}, skill.about.name)
+        for tool in skill.tools:
+            _vet_about(tool.about, tool.docstring)
+            name = check_name(f"{skill.about.name}_{tool.about.name}", "the tool")
+            if tool.timeout is not None:
+                parse_duration(tool.timeout)
+            if tool.input_schema.get("type") != "object" or type(tool.input_schema.get("properties")) is not dict:
+                raise ValueError(f"the arguments of {name} are not an object")
+            _vet_schema(tool.input_schema, name)
+            _vet_schema(tool.output_schema or {}, name)
+    return plugin
+
+
+def _vet_about(about: About, docstring: str = "") -> None:
+    check_name(about.name, "the name")
+    if about.id is not None and not _ID.fullmatch(about.id):
+        raise ValueError(f"the id of {about.name} must be up to 128 letters, digits and _ . : -")
+    if len(msgspec.json.encode(about)) + len(docstring) > MAX_TEXT:
+        raise ValueError(f"the text that describes {about.name} is longer than {MAX_TEXT} characters")
+
+
+def _vet_schema(schema: Schema, owner: str) -> None:
+    if len(msgspec.json.encode(schema)) > MAX_SCHEMA:
+        raise ValueError(f"a schema of {owner} is larger than {MAX_SCHEMA} bytes")
+    definitions = schema.get("$defs", {})
+    if type(definitions) is not dict:
+        raise ValueError(f"a schema of {owner} has malformed $defs")
+    targets = {f"#/$defs/{name}": definition for name, definition in definitions.items()}
+
+    level: list[Any] = [schema]
+    for _ in range(MAX_SCHEMA_DEPTH):
+        for node in level:
+            # A client that followed one of these would fetch from the network, or fail.
+            reference = node.get("$ref") if type(node) is dict else None
+            if type(reference) is str and reference not in targets:
+                raise ValueError(f"a schema of {owner} refers to something outside itself")
+            if type(node) is dict and any(type(node.get(key)) is str for key in ("$dynamicRef", "$id")):
+                raise ValueError(f"a schema of {owner} uses $dynamicRef or $id")
+        level = [child for node in level for child in _children(node)]
+    if level:
+        raise ValueError(f"a schema of {owner} is nested deeper than {MAX_SCHEMA_DEPTH} levels")
+
+    try:
+        graphlib.TopologicalSorter({name: _aliases(node) for name, node in targets.items()}).prepare()
+    except graphlib.CycleError:
+        raise ValueError(f"a schema of {owner} is defined as itself, so no validator would finish") from None
+
+
+def _children(node: Any) -> list[Any]:
+    return list(node.values()) if type(node) is dict else node if type(node) is list else []
+
+
+def _aliases(node: Any) -> list[str]:
+    """The references that apply to the very same value, and not to a part of it."""
+    if type(node) is list:
+        return [alias for item in node for alias in _aliases(item)]
+    if type(node) is not dict:
+        return []
+    own = [node["$ref"]] if type(node.get("$ref")) is str else []
+    return own + _aliases([node[key] for key in _SAME_VALUE if key in node])

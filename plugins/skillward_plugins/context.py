@@ -1,0 +1,128 @@
+"""`Context`: what a tool knows of its call, and its helpers."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from skillward_plugins.program import CommandResult, Program
+from skillward_plugins.protocol import Call, Progress, Start
+from skillward_plugins.results import SkillError
+from skillward_sandbox import Decision, Limits
+
+_PROGRESS_INTERVAL = 0.05
+
+Arguments = Sequence[str | os.PathLike[str]]
+
+
+class Context:
+    """A tool gets this by annotating a parameter with it. The parameter is not part of the tool's schema.
+
+    The helpers refuse early and say why. They are a convenience: a plain `open` or `subprocess.run`
+    meets the same wall.
+    """
+
+    partial: object = None
+    """What the caller gets as the result's value, if this call is cancelled or times out."""
+
+    _next_progress = 0.0
+    _reported_end = False
+
+    def __init__(self, start: Start, call: Call, report: Callable[[Progress], None]) -> None:
+        self._start, self._call, self._report = start, call, report
+
+    @property
+    def user(self) -> str | None:
+        """None when the application has not named a user."""
+        return self._call.caller.user
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self._call.caller.roles
+
+    @property
+    def conversation(self) -> str:
+        return self._call.caller.conversation
+
+    @property
+    def limits(self) -> Limits:
+        return self._start.grant.limits
+
+    @property
+    def state_dir(self) -> Path:
+        """A folder that lasts, for this skill and this user alone. It is writable at every level."""
+        folder = Path(self._start.state, self._call.caller.folder)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Tell the caller how far the work is. Reports closer than 50 ms are dropped, except the last."""
+        if (now := time.monotonic()) >= self._next_progress or (done == total and not self._reported_end):
+            self._reported_end |= done == total
+            self._next_progress = now + _PROGRESS_INTERVAL
+            total = None if total is None else float(total)
+            self._report(Progress(self._call.id, float(done), total, str(message)[:1000]))
+
+    def path(self, path: str | os.PathLike[str], *, write: bool = False, follow: bool = True) -> Path:
+        """Resolve a path against the base path, and raise `denied` unless the policy grants it.
+
+        With `follow=False`, a link at the end of the path means the link itself.
+        """
+        grant, spelled = self._start.grant, os.fspath(path)
+        if "\0" in spelled or len(spelled) > 4096:
+            raise SkillError("path: a path has no NUL, and at most 4,096 characters", "invalid_arguments")
+        if not grant.base_path and not os.path.isabs(spelled):
+            self._obey(Decision(False, "base_path", "use a relative path", "{rule} is not set"))
+        parent, name = os.path.split(os.path.join(grant.base_path or "/", spelled).rstrip("/") or "/")
+        named = os.path.normpath(os.path.join(os.path.realpath(parent), name))
+        real = os.path.realpath(named) if follow else named
+        # A rule that denies a name also binds a link that carries the name, and what lies behind the link.
+        for alias in {named, os.path.normpath(os.path.join(parent, name))} - {real}:
+            if (decision := grant.judge_path(alias, write=write)).rule in ("paths.deny", "git"):
+                self._obey(decision)
+        self._obey(grant.judge_path(real, write=write))
+        return Path(real)
+
+    def run(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
+        """Run a program that the policy lists, with no shell, and wait for it."""
+        with self._begin(self._judged(argv), input, cwd) as program:
+            program.wait()
+        return program.result
+
+    async def arun(
+        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None
+    ) -> CommandResult:
+        """As `run`, for an async tool. If the call times out, the caller gets the output so far."""
+        return await self._finish(self._begin(self._judged(argv), input, cwd))
+
+    async def shell(self, line: str) -> CommandResult:
+        """Run a bash line, once every command in it has been judged. The policy must also list `bash`."""
+        self._obey(self._start.grant.judge_command(line))
+        return await self._finish(self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None))
+
+    def _judged(self, argv: Arguments) -> list[str]:
+        if isinstance(argv, str) or not argv:
+            raise TypeError('pass a program and its arguments as a list, such as ["git", "status"]')
+        words = [os.fspath(word) for word in argv]
+        self._obey(self._start.grant.judge_command(words))
+        if "/" not in words[0] and not shutil.which(words[0]):
+            raise SkillError(f'"{words[0]}" is allowed, but is not installed on this machine', "unavailable")
+        return words
+
+    def _begin(self, argv: list[str], input: str | bytes | None, cwd: str | None) -> Program:
+        # Both streams must fit in one result, even where JSON spells each byte with six.
+        return Program(argv, input, cwd, max(0, self.limits.max_output - 200) // 12)
+
+    async def _finish(self, program: Program) -> CommandResult:
+        try:
+            with program:
+                await program.await_exit()
+        except BaseException:
+            self.partial = getattr(program, "result", None)
+            raise
+        return program.result
+
+    def _obey(self, decision: Decision) -> None:
+        if not decision.allowed:
+            raise SkillError(self._start.grant.explain(decision), "denied")

@@ -1,0 +1,61 @@
+"""How a plugin describes its skills to the host, which never sees the classes themselves."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from skillward_sandbox import Level
+
+Schema = dict[str, Any]
+
+MAX_NAME = 64  # with the rule for names, this is what every model API accepts for a tool
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+
+
+def check_name(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name) or len(name) > MAX_NAME:
+        raise ValueError(
+            f"{what} {name!r:.100} must hold only letters, digits, _ and -, start with a letter or _, "
+            f"and have at most {MAX_NAME} characters"
+        )
+    return name
+
+
+class About(Struct, frozen=True, kw_only=True):
+    """What `@skill` and `@tool` both take. `description` is for operators; the lists are for the model."""
+
+    name: str
+    id: str | None = None
+    label: str | None = None
+    description: str = ""
+    purposes: tuple[str, ...] = ()
+    usage: tuple[str, ...] = ()
+    guardrails: tuple[str, ...] = ()
+
+    def guidance(self) -> list[str]:
+        sections = (("Purpose", self.purposes), ("Usage", self.usage), ("Guardrail", self.guardrails))
+        return [f"{heading}: {line}" for heading, lines in sections for line in lines]
+
+
+class ToolDescription(Struct, frozen=True, kw_only=True):
+    about: About
+    level: Level
+    timeout: str | None
+    docstring: str
+    input_schema: Schema
+    output_schema: Schema | None
+
+
+class SkillDescription(Struct, frozen=True, kw_only=True):
+    about: About
+    tools: tuple[ToolDescription, ...]
+    rejected: dict[str, str]  # tools that cannot be offered, each with the reason
+    settings_schema: Schema | None
+    needs: dict[str, Any]
+
+
+class PluginDescription(Struct, frozen=True, kw_only=True):
+    skills: tuple[SkillDescription, ...] = ()
+    fork_safe: bool = True
+    error: str | None = None

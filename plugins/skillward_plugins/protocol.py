@@ -1,0 +1,101 @@
+"""Every message between the host and a worker. The host checks each answer against these types."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta, Struct
+
+from skillward_plugins.results import CODE_PATTERN
+from skillward_sandbox import Grant
+from skillward_sandbox.frames import Message
+
+MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
+BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
+
+
+class Source(Struct, frozen=True):
+    """Where a plugin's code is. Finding this out runs none of it."""
+
+    kind: Literal["builtin", "package", "path"]
+    name: str  # what a grant binds to: a distribution, or a path from the policy's folder
+    target: str  # `module` or `module:Class`
+    location: str  # the file or folder of its top-level module
+    title: str  # what to call it while its skills are unknown
+    among: str | None = None  # a folder to put on the import path
+    code: tuple[str, ...] = ()  # what it may read in order to load
+
+
+class Load(Struct, frozen=True):
+    """A template's payload. A plugin that is not fork-safe is imported by each worker instead."""
+
+    source: Source
+    in_template: bool
+    restricted: bool = False
+    imports: tuple[str, ...] = ()
+
+
+class Caller(Struct, frozen=True, array_like=True):
+    user: str | None
+    roles: tuple[str, ...]
+    conversation: str
+    folder: str  # the user's name, made safe for a path
+
+
+class Describe(Message):
+    seconds: float
+
+
+class Start(Message):
+    skill: str
+    config: dict[str, Any]
+    grant: Grant
+    state: str  # holds one folder for each user
+
+
+class Call(Message):
+    tool: str
+    arguments: dict[str, Any]
+    caller: Caller
+
+
+class Cancel(Message):
+    call: int
+
+
+class Json(Message):
+    value: bytes
+    text: str | None = None
+    empty: bool = False
+
+
+class Text(Message):
+    value: str
+
+
+class Binary(Message):
+    value: bytes
+    mime_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
+    text: str | None = None
+
+
+class Failure(Message):
+    code: Annotated[str, Meta(pattern=CODE_PATTERN)]
+    message: Annotated[str, Meta(max_length=MAX_MESSAGE)]
+    traceback: Annotated[str, Meta(max_length=MAX_MESSAGE)] = ""
+    detail: bytes = b"null"  # JSON
+
+
+class Progress(Message):
+    final: ClassVar[bool] = False
+    done: float
+    total: float | None
+    message: Annotated[str, Meta(max_length=1000)]
+
+
+class Stopped(Message):
+    """The answer to `Cancel`. Unless it is `clean`, something that the call started may still run."""
+
+    clean: bool
+
+
+Request = Describe | Start | Call | Cancel
+Answer = Json | Text | Binary | Failure | Progress | Stopped

@@ -1,0 +1,1 @@
+"""The code that loads a plugin and runs its tools. The host never imports it."""

@@ -1,0 +1,86 @@
+"""Importing a plugin, and finding its skills through pluggy."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable
+from functools import reduce
+from types import ModuleType
+
+import pluggy
+
+from skillward_plugins import hooks
+from skillward_plugins.marks import skill_mark
+from skillward_plugins.protocol import Load, Source
+from skillward_plugins.runtime.skill import LoadedSkill
+
+
+class _MarkedClasses:
+    """The plugin that stands for classes which are only marked, so that all skills come through one hook."""
+
+    def __init__(self, classes: list[type]) -> None:
+        self._classes = classes
+
+    @hooks.hookimpl
+    def skillward_skills(self) -> Iterable[type]:
+        return self._classes
+
+
+def load(order: Load) -> dict[str, LoadedSkill]:
+    """Run the plugin's code, and return its skills by name."""
+    if order.restricted:
+        from skillward_plugins.runtime import restricted
+
+        restricted.install(order)
+    target = _import(order.source)
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    if isinstance(target, ModuleType):
+        manager.register(target)
+        manager.register(_MarkedClasses(_own_skills(target)))
+    elif isinstance(target, type):
+        manager.register(_MarkedClasses([target]))
+    else:
+        manager.register(target)
+    manager.check_pending()
+
+    skills: dict[str, LoadedSkill] = {}
+    for cls in dict.fromkeys(cls for classes in manager.hook.skillward_skills() for cls in classes):
+        mark = skill_mark(cls)
+        if mark is None:
+            raise TypeError(f"{cls!r} is offered as a skill, but is not marked with @skill")
+        if other := skills.get(mark.about.name):
+            raise ValueError(f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"')
+        skills[mark.about.name] = LoadedSkill(cls, mark)
+    return skills
+
+
+def _own_skills(module: ModuleType) -> list[type]:
+    """A skill that is imported from another plugin belongs to that one."""
+    package = module.__name__.partition(".")[0]
+    marked = [value for value in vars(module).values() if skill_mark(value)]
+    return [cls for cls in marked if cls.__module__.partition(".")[0] == package]
+
+
+def _import(source: Source) -> object:
+    name, _, attributes = source.target.partition(":")
+    if source.among and source.among not in sys.path:
+        sys.path.append(source.among)  # last, so that a plugin's calendar.py does not replace Python's
+    importlib.invalidate_caches()
+    module = _import_path(name, source.location) if source.kind == "path" else importlib.import_module(name)
+    return reduce(getattr, filter(None, attributes.split(".")), module)
+
+
+def _import_path(name: str, location: str) -> ModuleType:
+    file = os.path.join(location, "__init__.py") if os.path.isdir(location) else location
+    name = re.sub(r"\W", "_", name)
+    if (found := name not in sys.modules and importlib.util.find_spec(name)) and found.origin == file:
+        return importlib.import_module(name)
+    spec = importlib.util.spec_from_file_location(f"skillward_plugin_{name}", file)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{location} is not a Python file or package")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,109 @@
+"""One skill class: its tools, its description, and how it is constructed."""
+
+import inspect
+import logging
+from dataclasses import dataclass, is_dataclass
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from typing_extensions import is_typeddict
+
+from skillward_plugins.description import SkillDescription, ToolDescription
+from skillward_plugins.marks import SkillMark, ToolMark, tool_marks
+from skillward_plugins.protocol import Start
+from skillward_plugins.results import SkillError
+from skillward_plugins.schemas import schema_of
+from skillward_plugins.signature import Signature, explain, members
+
+
+@dataclass(frozen=True)
+class LoadedTool:
+    attribute: str
+    mark: ToolMark
+    signature: Signature
+
+
+class LoadedSkill:
+    def __init__(self, cls: type, mark: SkillMark) -> None:
+        self.cls, self._mark = cls, mark
+        self.tools: dict[str, LoadedTool] = {}
+        self._rejected: dict[str, str] = {}
+        for attribute, tool in tool_marks(cls).items():
+            name = tool.about.name
+            if name in self.tools:
+                raise ValueError(f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"')
+            plain = not isinstance(inspect.getattr_static(cls, attribute), staticmethod | classmethod)
+            try:
+                self.tools[name] = LoadedTool(attribute, tool, Signature(getattr(cls, attribute), skip_self=plain))
+            except Exception as error:
+                self._rejected[name] = str(error)
+        hooks = (getattr(cls, name, None) for name in ("start", "stop"))
+        self.is_async = any(map(inspect.iscoroutinefunction, hooks)) or any(
+            tool.signature.is_async for tool in self.tools.values()
+        )
+        self._loggers, self._settings = _constructor_needs(cls)
+
+    def hook(self, instance: object, name: str) -> Any:
+        """`start` or `stop`, unless the skill has none, or offers a tool by that name."""
+        return None if name in tool_marks(self.cls) else getattr(instance, name, None)
+
+    def describe(self) -> SkillDescription:
+        tools, rejected = [], dict(self._rejected)
+        for name, tool in self.tools.items():
+            try:
+                docstring, takes, gives = tool.signature.describe()
+            except Exception as error:
+                rejected[name] = str(error)
+                continue
+            tools.append(
+                ToolDescription(
+                    about=tool.mark.about,
+                    level=tool.mark.level,
+                    timeout=tool.mark.timeout,
+                    docstring=docstring,
+                    input_schema=takes,
+                    output_schema=gives,
+                )
+            )
+        return SkillDescription(
+            about=self._mark.about,
+            tools=tuple(tools),
+            rejected=rejected,
+            settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation") if self._settings else None,
+            needs=self._mark.needs,
+        )
+
+    def construct(self, start: Start) -> object:
+        arguments: dict[str, object] = dict.fromkeys(self._loggers, logging.getLogger(f"skill.{start.skill}"))
+        where = f"skills.{start.grant.skill}.config in {start.grant.policy}"
+        if self._settings:
+            name, kind = self._settings
+            # A mistyped setting would otherwise leave its default in force, without a word.
+            extra = getattr(kind, "model_config", {}).get("extra", "forbid")
+            try:
+                arguments[name] = TypeAdapter(kind).validate_python(start.config, extra=extra)
+            except ValidationError as error:
+                problems = explain(error, getattr(kind, "model_fields", None) or get_type_hints(kind), show_values=False)
+                raise SkillError(f"{where} is not valid:\n{problems}") from None
+        elif start.config:
+            raise SkillError(f"it takes no settings, but {where} sets {', '.join(start.config)}")
+        return self.cls(**arguments)
+
+
+def _constructor_needs(cls: type) -> tuple[list[str], tuple[str, type] | None]:
+    """The parameters that take a logger, and the one that takes the settings, with its type."""
+    loggers, settings = [], None
+    hints = get_type_hints(inspect.getattr_static(cls, "__init__"))
+    for name, parameter in inspect.signature(cls).parameters.items():
+        kind = members(hints.get(name))[0]
+        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+        if kind is logging.Logger:
+            loggers.append(name)
+        elif settings is None and (is_model or is_dataclass(kind) or is_typeddict(kind)):
+            settings = name, kind
+        elif parameter.default is parameter.empty and not str(parameter).startswith("*"):
+            raise TypeError(
+                f"{cls.__name__}.__init__ cannot be given {name!r}: annotate it as logging.Logger, or as "
+                "the one pydantic model that holds the skill's settings"
+            )
+    return loggers, settings

@@ -1,0 +1,167 @@
+"""From a function's signature and docstring to its schemas, its checked arguments and its answer."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails, PydanticSerializationError, from_json
+from typing_extensions import TypedDict
+
+from skillward_plugins.context import Context
+from skillward_plugins.description import Schema
+from skillward_plugins.protocol import Binary, Json, Text
+from skillward_plugins.results import Image, SkillError, ToolResult
+from skillward_plugins.schemas import schema_of
+
+_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Signature:
+    """Raises TypeError, NameError or a pydantic error for a function that cannot be a tool."""
+
+    def __init__(self, function: Callable[..., Any], *, skip_self: bool) -> None:
+        hints = get_type_hints(function, include_extras=True)
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+        self.context_names: list[str] = []
+        self._docstring = inspect.getdoc(function) or ""
+        self._optional: set[str] = set()
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("a tool returns one result; report what comes before it with ctx.progress")
+
+        self._fields: dict[str, Any] = {}
+        for name, parameter in list(inspect.signature(function).parameters.items())[skip_self:]:
+            hint, default = hints.get(name, Any), parameter.default
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{parameter} is {parameter.kind.description}; give each argument its own name")
+            if Context in members(hint):
+                self.context_names.append(name)
+            elif default is parameter.empty:
+                self._fields[name] = hint
+            else:
+                field = default if isinstance(default, FieldInfo) else Field(default=default)
+                self._fields[name] = Annotated[hint, field]
+                self._optional |= set() if field.is_required() else {name}
+        arguments = TypedDict("Arguments", self._fields)  # type: ignore[misc]
+        self._input: TypeAdapter[Any] = TypeAdapter(with_config(_BYTES | {"extra": "forbid"})(arguments))
+
+        kinds = list(_value_types(hints.get("return", Any)))
+        structured = [kind for kind in kinds if kind not in (bytes, Image)]
+        self._has_output_schema = structured == kinds and Any not in kinds
+        self._output = _adapter(Union[tuple(structured)] if structured else Any)  # noqa: UP007
+        self._plain_text = str in kinds or Any in kinds
+
+    def describe(self) -> tuple[str, Schema, Schema | None]:
+        """The text for the model, the input schema, and the output schema if the value has one."""
+        import docstring_parser  # only discovery needs it
+
+        parsed = docstring_parser.parse(self._docstring)
+        schema = {"properties": {}} | schema_of(self._input, "validation")
+        for parameter in parsed.params:
+            if parameter.arg_name in schema["properties"] and parameter.description:
+                schema["properties"][parameter.arg_name]["description"] = " ".join(parameter.description.split())
+        returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
+        text = "\n\n".join(filter(None, [(parsed.description or "").strip(), returns]))
+        return text, schema, schema_of(self._output, "serialization") if self._has_output_schema else None
+
+    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Checked arguments, or `invalid_arguments` in words that let a model correct itself."""
+        try:
+            return self._input.validator.validate_python(arguments)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            repaired = self._repair(arguments, {str(e["loc"][0]) for e in error.errors() if e["loc"]})
+        try:
+            return self._input.validate_python(repaired)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            raise SkillError(explain(error, self._fields), "invalid_arguments") from None
+
+    def _repair(self, arguments: dict[str, Any], refused: set[str]) -> dict[str, Any]:
+        """Models send null for what they leave out, and JSON inside a string. Valid values are never touched."""
+        repaired = dict(arguments)
+        for name in refused & arguments.keys() & self._fields.keys():
+            value = arguments[name]
+            if isinstance(value, str) and value.lstrip().startswith(("{", "[", "null")):
+                with suppress(ValueError):
+                    value = repaired[name] = from_json(value)
+            if value is None and name in self._optional:
+                del repaired[name]
+        return repaired
+
+    def answer(self, id: int, value: Any) -> Json | Text | Binary:
+        """The message for a returned value. Raises `SkillError` if it is a failure, or cannot be sent."""
+        if type(value) is str and self._plain_text:
+            return Text(id, value)
+        text = None
+        if isinstance(value, ToolResult):
+            if value.failure:
+                raise value.failure
+            if value.empty:
+                return Json(id, b"null", value.text, empty=True)
+            value, text = value.value, value.text
+        if isinstance(value, bytes | bytearray):
+            return Binary(id, value, "application/octet-stream", text)  # type: ignore[arg-type]
+        if isinstance(value, Image):
+            return Binary(id, value.data, value.mime_type, text)
+        return Json(id, to_json(value, self._output), text)
+
+
+def members(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _value_types(hint: Any) -> Iterable[Any]:
+    for member in members(hint):
+        if member is ToolResult:
+            yield Any
+        elif get_origin(member) is ToolResult:
+            yield from _value_types(get_args(member)[0])
+            yield type(None)  # for no data
+        else:
+            yield member
+
+
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(hint, config=_BYTES)
+    except PydanticUserError:  # a model or a dataclass brings its own config
+        return TypeAdapter(hint)
+
+
+def to_json(value: Any, adapter: TypeAdapter[Any] = TypeAdapter(Any, config=_BYTES)) -> bytes:  # noqa: B008
+    try:
+        value = adapter.validator.validate_python(value, by_name=True)
+        data = adapter.serializer.to_json(value, by_alias=True, warnings="error")
+    except ValidationError as error:
+        raise SkillError(f"the result does not match the tool's return type: {explain(error)}") from None
+    except PydanticSerializationError as error:
+        raise SkillError(f"the result cannot be sent as JSON: {error}") from None
+    if b"null" in data and not _finite(adapter.dump_python(value)):  # pydantic writes these as null
+        raise SkillError("the result holds NaN or infinity, which JSON cannot carry; return None or a string")
+    return data
+
+
+def _finite(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, dict):
+        return all(map(_finite, value.values()))
+    return not isinstance(value, list | tuple | set | frozenset) or all(map(_finite, value))
+
+
+def explain(error: ValidationError, names: Iterable[str] = (), *, show_values: bool = True) -> str:
+    """Each wrong field by name. `names` are the valid ones at the top."""
+
+    def line(details: ErrorDetails) -> str:
+        place = ".".join(map(str, details["loc"]))[:200] or "value"
+        if details["type"] == "missing":
+            return f"{place}: required, but missing"
+        if details["type"] == "extra_forbidden":
+            valid = f"; the valid ones are {', '.join(names) or 'none'}" if len(details["loc"]) == 1 else ""
+            return f"{place}: unknown name{valid}"
+        return f"{place}: {details['msg']}" + (f" (got {details['input']!r:.100})" if show_values else "")
+
+    return "\n".join(map(line, error.errors()[:20]))

@@ -1,0 +1,165 @@
+"""How the host holds a launcher, its templates and their workers."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from skillward_policies.protections import Machine
+from skillward_sandbox.link import Link
+from skillward_sandbox.plan import CONFINED, Ending, Greeting, Plan
+
+_PATIENCE = 30.0  # for our own processes, which answer in milliseconds unless the machine is stuck
+_INTERPRETER_NEEDS = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE", "TZ")
+
+
+class Unavailable(Exception):
+    """The wall cannot be built. The message gives the cause and, where there is one, the fix."""
+
+
+class Worker:
+    def __init__(self, link: Link, leash: socket.socket) -> None:
+        self.link = link
+        self._leash = leash
+        self._lock = threading.Lock()
+        self._ending: Ending | None = None
+
+    def renew_allowance(self) -> None:
+        try:  # noqa: SIM105 (this runs for every call, and `suppress` is slow)
+            self._leash.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        except OSError:  # hundreds of allowances are waiting already, or the worker has ended
+            pass
+
+    def kill(self) -> Ending:
+        """Returns when the worker and all that it started are dead."""
+        with self._lock:
+            if self._ending is None:
+                self._ending = Ending()
+                with self._leash, suppress(OSError, msgspec.DecodeError):
+                    self._leash.shutdown(socket.SHUT_WR)
+                    self._leash.settimeout(_PATIENCE)
+                    self._ending = msgspec.msgpack.decode(self._leash.recv(4096), type=Ending)
+                self.link.close()
+            return self._ending
+
+    def release(self) -> None:
+        """Let the worker finish by itself. Its warden kills it if that takes long."""
+        with self._lock:
+            self._ending = self._ending or Ending()
+            self._leash.close()
+            self.link.close()
+
+
+class Template:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+
+    def spawn(self, decode: Callable[[memoryview], Any], frame_limit: int) -> Worker:
+        """Ask for a worker, without waiting for it. Raises OSError if the template has ended."""
+        (channel, far_channel), (leash, far_leash) = socket.socketpair(), socket.socketpair()
+        worker = Worker(Link(channel, decode, frame_limit), leash)
+        with far_channel, far_leash:
+            try:
+                _send(self._control, far_channel.fileno(), far_leash.fileno())
+            except OSError:
+                worker.release()
+                raise
+        return worker
+
+    def release(self) -> None:
+        """Start no more workers, and give those that remain a moment to finish."""
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        """Returns when every process and temp file of the template is gone."""
+        self.release()
+        with self._control, suppress(OSError):
+            self._control.recv(1)
+
+
+class Launcher:
+    """Starts on first use, and again if it has died. `entry` names a `template.Entry` as module:function."""
+
+    def __init__(self, entry: str) -> None:
+        self._entry = entry
+        self._lock = threading.Lock()
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._greeting: Greeting | None = None
+
+    def greeting(self) -> Greeting:
+        if sys.platform != "linux":
+            return Greeting(Machine(), [])
+        with self._lock:
+            if self._greeting is None:
+                self._connect()
+            assert self._greeting is not None
+            return self._greeting
+
+    def launch(self, plan: Plan) -> Template:
+        """Returns once the wall stands. The plugin may still be loading."""
+        control, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        control.settimeout(_PATIENCE)
+        try:
+            with far, open(os.memfd_create("plan"), "w+b") as file, self._lock:
+                file.write(msgspec.msgpack.encode(plan))
+                file.seek(0)
+                _send(self._connect(), far.fileno(), file.fileno())
+            if (report := control.recv(4096)) != CONFINED:
+                raise Unavailable(f"the wall could not be built: {report.decode() or 'its warden ended'}")
+        except BaseException:
+            control.close()
+            raise
+        return Template(control)
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._running:
+            process, requests = self._running
+            self._running = None
+            requests.close()
+            process.kill()
+            process.wait()
+
+    def _connect(self) -> socket.socket:
+        if self._running and self._running[0].poll() is None:
+            return self._running[1]
+        self._stop()
+        requests, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        requests.settimeout(_PATIENCE)
+        with far, open(os.pidfd_open(os.getpid()), "rb", buffering=0) as host:
+            fds = (far.fileno(), host.fileno())
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "skillward_sandbox.launcher", *map(str, fds), self._entry],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                env=_bare_environment(),
+                pass_fds=fds,
+                start_new_session=True,
+            )
+        self._running = process, requests
+        if not (greeting := requests.recv(1 << 17)):
+            raise Unavailable(f"the launcher ended with status {process.wait()}; its error is on standard error")
+        self._greeting = msgspec.msgpack.decode(greeting, type=Greeting)
+        return requests
+
+
+def _send(peer: socket.socket, *fds: int) -> None:
+    socket.send_fds(peer, [b"."], fds)
+
+
+def _bare_environment() -> dict[str, str]:
+    environment = {name: os.environ[name] for name in _INTERPRETER_NEEDS if name in os.environ}
+    if entries := [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]:
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
+    return environment | {"LANG": "C.UTF-8", "PATH": os.defpath}

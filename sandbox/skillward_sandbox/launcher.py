@@ -1,0 +1,63 @@
+"""The launcher: a clean interpreter with the runtime imported, from which every warden is forked.
+
+Whatever it has held, a plugin could find in its own memory. So it starts with a bare environment, and
+reads no plan: each arrives as a descriptor, for the child alone to read.
+"""
+
+import gc
+import os
+import pkgutil
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from skillward_sandbox import machine, namespaces
+from skillward_sandbox.kernel import adopt_orphans
+from skillward_sandbox.plan import Greeting, Plan
+
+
+def main(requests: socket.socket, host: int, entry_name: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a PID 1 gets only the signals that it handles
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    adopt_orphans()
+    ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))  # a warden holds two for each worker
+    with suppress(RuntimeError):  # libseccomp is missing, which the probe reports
+        import pyseccomp  # noqa: F401
+    found = machine.probe()
+    requests.send(msgspec.msgpack.encode(Greeting(found, sys.path)))
+    if not found.seccomp:
+        return
+
+    from skillward_sandbox import seccomp, template, warden
+
+    entry: template.Entry = pkgutil.resolve_name(entry_name)
+    for programs in (False, True):
+        seccomp.filters(found, programs=programs)
+    gc.freeze()
+
+    def become_warden(control: socket.socket, plan_fd: int) -> None:
+        requests.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with open(plan_fd, "rb") as file:
+            plan = msgspec.msgpack.decode(file.read(), type=Plan)
+        if plan.machine.namespaces and namespaces.become_init():
+            return
+        adopt_orphans()
+        warden.Warden(plan, control, host, entry).run()
+
+    while fds := socket.recv_fds(requests, 1, 2)[1]:
+        with socket.socket(fileno=fds[0]) as control:
+            template.fork(partial(become_warden, control, fds[1]))
+        os.close(fds[1])
+
+
+if __name__ == "__main__":
+    with suppress(ConnectionError):  # the host has closed without needing us
+        main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3])
+    os._exit(0)

@@ -1,0 +1,266 @@
+"""The host's end of one worker's channel, shared by any number of threads and event loops.
+
+There is no reader thread, because handing a reply to another thread would cost as much as the call.
+One waiting thread at a time reads for all who wait; an event loop reads when no thread does.
+
+The worker is hostile. Each message must answer an open request, nothing here ever blocks on the
+socket, and after any fault the link stays dead.
+"""
+
+import asyncio
+import os
+import select
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from skillward_sandbox.frames import Decoder, Message, Violation
+
+MAX_INTERIM_RATE = 100  # messages a second, for one request, before its final answer
+
+
+class Exchange:
+    """One request, and the answers that have come for it."""
+
+    __slots__ = ("answers", "began", "bell", "future", "interim")
+
+    def __init__(self) -> None:
+        self.answers: deque[Message | None] = deque()  # None: the link has died
+        self.began = monotonic()
+        self.interim = 0
+        self.bell: threading.Lock | None = None
+        self.future: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        if (future := self.future) is not None:
+            loop = future.get_loop()
+            if asyncio._get_running_loop() is loop:
+                _resolve(future)
+            else:
+                with suppress(RuntimeError):  # that loop has closed
+                    loop.call_soon_threadsafe(_resolve, future)
+        if (bell := self.bell) is not None:
+            with suppress(RuntimeError):  # it has rung already
+                bell.release()
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+class _Handle(socket.socket):
+    """A loop can close without telling anyone, which leaves its descriptor to the collector."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class Link:
+    def __init__(self, channel: socket.socket, decode: Callable[[memoryview], Any], limit: int) -> None:
+        channel.setblocking(False)
+        self.next_id = count(1).__next__
+        self.fault: Exception | None = None
+        self._channel = channel
+        self._decoder = Decoder(decode, limit)
+        self._open: dict[int, Exchange] = {}
+        self._sleepers: dict[Exchange, None] = {}
+        self._outbox: deque[memoryview | bytearray] = deque()
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._readable = select.poll()
+        self._readable.register(channel, select.POLLIN)
+        self._loops: dict[asyncio.AbstractEventLoop, socket.socket] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
+    def awaits(self, id: int) -> bool:
+        return id in self._open
+
+    def alive(self) -> bool:
+        """Also notices a worker that died, or spoke, while nobody was listening."""
+        if not self._open and self._reading.acquire(False):
+            try:
+                if self.fault is None and self._readable.poll(0):
+                    self._read()
+            finally:
+                self._stop_reading()
+        return self.fault is None
+
+    def request(self, id: int, frame: bytearray) -> Exchange:
+        exchange = self._open[id] = Exchange()
+        self._outbox.append(frame)
+        self._write()
+        if self.fault is not None:
+            exchange.answers.append(None)
+        return exchange
+
+    def receive(self, exchange: Exchange, deadline: float) -> Message | None:
+        """The next answer, or None if the link is dead. Raises TimeoutError at the deadline."""
+        while not exchange.answers:
+            if (left := deadline - monotonic()) <= 0:
+                self._hand_over()
+                raise TimeoutError
+            if self._reading.acquire(False):
+                try:
+                    self._lead(exchange, deadline)
+                finally:
+                    self._stop_reading()
+            elif self._outbox:
+                self._push(min(left, 0.01))
+            else:
+                self._follow(exchange, left)
+        return exchange.answers.popleft()
+
+    async def areceive(self, exchange: Exchange, deadline: float) -> Message | None:
+        """As `receive`, on the running loop."""
+        loop = asyncio.get_running_loop()
+        while not exchange.answers:
+            if (left := deadline - monotonic()) <= 0:
+                raise TimeoutError
+            handle = self._loops.get(loop) or self._attach(loop)
+            if handle and self._outbox:
+                loop.add_writer(handle, self._on_writable, loop, handle)
+            future = exchange.future = loop.create_future()
+            if not exchange.answers:
+                timer = loop.call_later(left, _resolve, future)
+                try:
+                    await future
+                finally:
+                    timer.cancel()
+                    exchange.future = None
+        return exchange.answers.popleft()
+
+    def close(self) -> None:
+        self._fail(EOFError())
+        with self._reading, self._writing:
+            self._channel.close()
+        self._drop_closed_loops()
+
+    def _lead(self, exchange: Exchange, deadline: float) -> None:
+        while not exchange.answers and (left := deadline - monotonic()) > 0:
+            if self.fault is not None:
+                exchange.answers.append(None)
+            elif self._outbox:
+                self._push(left, select.POLLIN)
+                self._read()
+            elif self._readable.poll(min(left, 3600) * 1000):
+                self._read()
+
+    def _follow(self, exchange: Exchange, seconds: float) -> None:
+        bell = threading.Lock()
+        bell.acquire()
+        exchange.bell, self._sleepers[exchange] = bell, None
+        try:
+            # Looked at only now that we can be woken, so that neither an answer nor a vacancy is missed.
+            if not exchange.answers and self._reading.locked():
+                bell.acquire(timeout=min(seconds, 3600))
+        finally:
+            del self._sleepers[exchange]
+            if exchange.answers and not self._reading.locked():
+                self._hand_over()
+
+    def _stop_reading(self) -> None:
+        self._reading.release()
+        if self._sleepers:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        for sleeper in list(self._sleepers):
+            if not sleeper.answers:
+                sleeper.wake()
+                return
+
+    def _read(self) -> None:
+        try:
+            if not (size := self._channel.recv_into(self._decoder.space)):
+                raise EOFError
+            for message in self._decoder.commit(size):
+                self._deliver(message)
+        except BlockingIOError:
+            pass
+        except (OSError, EOFError, Violation) as fault:
+            self._fail(fault)
+
+    def _deliver(self, message: Message) -> None:
+        exchange = self._open.pop(message.id, None) if message.final else self._open.get(message.id)
+        if exchange is None:
+            raise Violation("an answer that nobody asked for")
+        if not message.final:
+            exchange.interim += 1
+            if exchange.interim > MAX_INTERIM_RATE * (1 + monotonic() - exchange.began):
+                raise Violation("a flood of messages")
+        exchange.answers.append(message)
+        exchange.wake()
+
+    def _write(self) -> None:
+        """Send what the socket takes. Whoever finds the lock held leaves its frame to the holder."""
+        outbox = self._outbox
+        while outbox and self._writing.acquire(False):
+            try:
+                while outbox:
+                    sent = self._channel.send(outbox[0], socket.MSG_NOSIGNAL)
+                    if sent < len(outbox[0]):
+                        outbox[0] = memoryview(outbox[0])[sent:]
+                        return
+                    outbox.popleft()
+            except BlockingIOError:
+                return
+            except OSError:
+                outbox.clear()  # the reader meets the end of the channel, after any answers still in it
+            finally:
+                self._writing.release()
+
+    def _push(self, seconds: float, also: int = 0) -> None:
+        ready = select.poll()
+        with suppress(ValueError):  # closed meanwhile
+            ready.register(self._channel, select.POLLOUT | also)
+            ready.poll(min(seconds, 3600) * 1000)
+        self._write()
+
+    def _fail(self, fault: Exception) -> None:
+        self.fault = self.fault or fault
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+        for id in list(self._open):
+            if exchange := self._open.pop(id, None):
+                exchange.answers.append(None)
+                exchange.wake()
+
+    def _attach(self, loop: asyncio.AbstractEventLoop) -> socket.socket | None:
+        """A loop gets a descriptor of its own, so that no other thread can close one that it watches."""
+        self._drop_closed_loops()
+        try:
+            handle = self._loops[loop] = _Handle(fileno=os.dup(self._channel.fileno()))
+        except OSError as fault:
+            self._fail(fault)
+            return None
+        loop.add_reader(handle, self._on_readable, loop, handle)
+        return handle
+
+    def _drop_closed_loops(self) -> None:
+        for loop in list(self._loops):
+            if loop.is_closed() and (handle := self._loops.pop(loop, None)):
+                handle.close()
+
+    def _on_readable(self, loop: asyncio.AbstractEventLoop, handle: socket.socket) -> None:
+        if self.fault is None and self._reading.acquire(False):
+            try:
+                self._read()
+            finally:
+                self._stop_reading()
+        if self.fault is not None:
+            loop.remove_reader(handle)
+            loop.remove_writer(handle)
+            self._loops.pop(loop).close()
+
+    def _on_writable(self, loop: asyncio.AbstractEventLoop, handle: socket.socket) -> None:
+        self._write()
+        if not self._outbox:
+            loop.remove_writer(handle)

@@ -1,0 +1,55 @@
+"""What a skill leaves on disk outside its grant: a log of its output, and temp folders."""
+
+import codecs
+import os
+import re
+import shutil
+import threading
+from contextlib import suppress
+
+LOG_SIZE = 1_000_000
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def as_text(text: str) -> str:
+    """Spell out the characters that a terminal would obey, other than tab and newline."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class Log:
+    """A skill's standard output and error. At `LOG_SIZE` the file replaces the one before it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError), open(self._path, "a", encoding="utf-8") as file:  # a full disk fails no call
+            file.write(as_text(self._decoder.decode(data)))
+            if file.tell() >= LOG_SIZE:
+                os.replace(self._path, f"{self._path}.1")
+
+
+def discard(folder: str) -> None:
+    """Remove what can be removed of one worker's folder, without making the warden wait."""
+    try:
+        os.rmdir(folder)
+    except OSError:
+        threading.Thread(target=_remove, args=[folder], daemon=True).start()
+
+
+def remove_all(folder: str) -> None:
+    """Remove a template's folder, locked parts too. Nothing may still run that could swap a link in."""
+    with suppress(OSError, RecursionError):
+        os.chmod(folder, 0o700)
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                if not os.path.islink(path):
+                    with suppress(FileNotFoundError):
+                        os.chmod(path, 0o700)
+    _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,63 @@
+"""Confinement, in the order that matters. A template runs this single-threaded, before any plugin code."""
+
+import os
+import resource
+import tempfile
+
+from skillward_policies.paths import within_any
+from skillward_sandbox import landlock, namespaces, seccomp
+from skillward_sandbox.kernel import adopt_orphans, drop_privileges
+from skillward_sandbox.plan import Plan
+
+
+def confine_template(plan: Plan) -> int | None:
+    """Build the wall around this process and all that it will start. Returns the broker's descriptor."""
+    os.setsid()
+    if plan.machine.namespaces:
+        namespaces.build_view(plan.layout, plan.limits.memory if _owns_shared_memory(plan) else None)
+    os.environ.clear()
+    os.environ.update(plan.environment)
+    _move_in(plan, "import")
+    for kind, most in (
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_FSIZE, plan.limits.max_file_size),
+        (resource.RLIMIT_NOFILE, plan.limits.max_open_files),
+    ):
+        ceiling = resource.getrlimit(kind)[1]
+        limit = most if ceiling == resource.RLIM_INFINITY else min(most, ceiling)
+        resource.setrlimit(kind, (limit, limit))
+    drop_privileges()
+    _restrict_files(plan, [plan.temp])
+    return seccomp.restrict(plan.machine, programs=bool(plan.execute))
+
+
+def confine_worker(plan: Plan, name: str) -> None:
+    """Keep one fork's temp folder and processes apart from its siblings'.
+
+    The plugin has run by now, so this layer binds only an honest one. The template's is the boundary.
+    """
+    os.setsid()
+    adopt_orphans()
+    _restrict_files(plan, [_move_in(plan, name), os.path.join(plan.temp, "import")])
+
+
+def _owns_shared_memory(plan: Plan) -> bool:
+    """A private /dev/shm would cover whatever was granted in the machine's."""
+    granted = [*plan.read, *plan.write, plan.temp]
+    return plan.machine.namespaces and not any(within_any(path, ["/dev/shm"]) for path in granted)
+
+
+def _move_in(plan: Plan, name: str) -> str:
+    folder = os.path.join(plan.temp, name)
+    os.mkdir(folder, 0o700)
+    os.environ.update(HOME=folder, TMPDIR=folder)
+    tempfile.tempdir = folder
+    os.chdir(plan.directory or folder)
+    return folder
+
+
+def _restrict_files(plan: Plan, temp: list[str]) -> None:
+    # The machine's /proc would show every process's command line; a PID namespace's shows only ours.
+    private = ["/proc"] if plan.machine.namespaces else []
+    shared_memory = ["/dev/shm"] if _owns_shared_memory(plan) else []
+    landlock.restrict(plan, read=private, write=[*temp, *shared_memory])
