@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from skillward.skills import Skill as Skill
-    from skillward.skills import Tool as Tool
     from skillward.conversation import Conversation as Conversation
     from skillward.host import Host as Host
     from skillward.result import Error as Error
     from skillward.result import Result as Result
+    from skillward.skills import Skill as Skill
+    from skillward.skills import Tool as Tool
     from skillward_plugins import CommandResult as CommandResult
     from skillward_plugins import Context as Context
     from skillward_plugins import Image as Image

@@ -36,7 +36,9 @@ class AuditLog:
         home.folder()
         self._file = open(home.audit, "ab", buffering=0, opener=_private)  # noqa: SIM115
 
-    def record(self, tool: str, caller: Caller, arguments: object, error: Error | None, seconds: float) -> None:
+    def record(
+        self, tool: str, caller: Caller, arguments: object, error: Error | None, seconds: float
+    ) -> None:
         """Raises OSError unless the whole record was written."""
         record = Record(
             VERSION,
@@ -98,7 +100,9 @@ def _bounded(value: Any, budget: list[int]) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return f"[{len(value)} bytes]"
     if isinstance(value, dict | Mapping):
-        kept = {_shorten(str(k), 100): _bounded(v, budget) for k, v in islice(value.items(), 100) if budget[0] > 0}
+        kept = {
+            _shorten(str(k), 100): _bounded(v, budget) for k, v in islice(value.items(), 100) if budget[0] > 0
+        }
         return kept if len(kept) == len(value) else kept | {"…": f"{len(value) - len(kept)} more"}
     if isinstance(value, list | tuple):
         items = [_bounded(item, budget) for item in value[:_MAX_VALUES] if budget[0] > 0]

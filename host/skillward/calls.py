@@ -39,7 +39,9 @@ class CallPath:
     def routes(self, roles: tuple[str, ...]) -> dict[str, Route]:
         if (routes := self._routes.get(roles)) is None:
             enabled = [skill for skill in self.skills if skill.status == "enabled"]
-            routes = self._routes[roles] = {t.name: self._route(s, t, roles) for s in enabled for t in s.tools}
+            routes = self._routes[roles] = {
+                t.name: self._route(s, t, roles) for s in enabled for t in s.tools
+            }
         return routes
 
     async def call(
@@ -53,7 +55,9 @@ class CallPath:
             elif route.refusal:
                 result = failed("denied", route.refusal)
             elif (named := _named(arguments)) is None:
-                result = failed("invalid_arguments", "the arguments must be an object that gives each by its name")
+                result = failed(
+                    "invalid_arguments", "the arguments must be an object that gives each by its name"
+                )
             elif route.rates and (full := self._rates.admit(route.rates, began)):
                 result = self._rate_limited(route, *full)
             else:
@@ -64,7 +68,9 @@ class CallPath:
             raise
         return self._record(name, caller, arguments, result.error, began) or result
 
-    def _record(self, name: str, caller: Caller, arguments: object, error: Error | None, began: float) -> Result | None:
+    def _record(
+        self, name: str, caller: Caller, arguments: object, error: Error | None, began: float
+    ) -> Result | None:
         """No result is given without its record."""
         try:
             self._audit.record(name, caller, arguments, error, monotonic() - began)
@@ -86,18 +92,26 @@ class CallPath:
 
     def _rate_limited(self, route: Route, key: str, wait: float) -> Result:
         limit = f"{route.rates[key].text}, set by {key} in {self._policy}"
-        return failed("rate_limited", f"{route.tool.name} is limited to {limit}; try again in {math.ceil(wait)}s")
+        return failed(
+            "rate_limited", f"{route.tool.name} is limited to {limit}; try again in {math.ceil(wait)}s"
+        )
 
     def _unknown(self, name: str, caller: Caller) -> Result:
         for skill in sorted(self.skills, key=lambda skill: skill.status == "broken"):
             if not name.startswith(f"{skill.name}_"):
                 continue
             if skill.error:
-                return failed("unavailable", f"{skill.name} is broken: {skill.error.strip().splitlines()[-1]}")
+                return failed(
+                    "unavailable", f"{skill.name} is broken: {skill.error.strip().splitlines()[-1]}"
+                )
             if skill.details and (reason := skill.details.rejected.get(name[len(skill.name) + 1 :])):
                 return failed("unavailable", f"{name} cannot be offered as a tool: {reason:.1000}")
             if any(tool.name == name for tool in skill.tools):
-                fix = f"skills.{skill.key}.enabled is false in" if skill.key else f"add [skills.{skill.name}] to"
+                fix = (
+                    f"skills.{skill.key}.enabled is false in"
+                    if skill.key
+                    else f"add [skills.{skill.name}] to"
+                )
                 return failed("not_found", f"{name} is not enabled: {fix} {self._policy}")
             if skill.status == "enabled":
                 break

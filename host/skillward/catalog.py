@@ -3,22 +3,22 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
 from skillward.bindings import Bindings
 from skillward.discovery import Discovery
 from skillward.skills import Skill, Tool
 from skillward.sources import distribution_name
-from skillward_plugins.description import Schema, SkillDescription, ToolDescription
+from skillward_plugins.description import ToolDescription
 from skillward_plugins.protocol import Load, Source
-from skillward_policies.grant import Level
 from skillward_policies.loading import nearest
 from skillward_policies.model import Policy, PolicyError, SkillRules
 from skillward_policies.units import parse_duration
 
 
-def build_catalog(policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings) -> list[Skill]:
+def build_catalog(
+    policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings
+) -> list[Skill]:
     """Raises `PolicyError` if the policy names a skill or a tool that does not exist."""
     skills = list(_discover(policy, sources, discovery, retry_broken=False))
     if policy.skills.keys() - {skill.key for skill in skills}:
@@ -31,7 +31,9 @@ def build_catalog(policy: Policy, sources: Sequence[Source], discovery: Discover
     return sorted(skills, key=lambda skill: skill.name)
 
 
-def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
+def _discover(
+    policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool
+) -> Iterator[Skill]:
     orders = [Load(source, in_template=False) for source in sources]
     for order, plugin in zip(orders, discovery.describe(orders, retry_broken=retry_broken), strict=True):
         if plugin.error:
@@ -82,7 +84,15 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         if skill.source.kind == "builtin":
             return 3
         bound = bound_to(skill)
-        return 0 if skill.status != "enabled" else 1 if bound is None else 2 if _is_source(skill.source, bound) else -1
+        return (
+            0
+            if skill.status != "enabled"
+            else 1
+            if bound is None
+            else 2
+            if _is_source(skill.source, bound)
+            else -1
+        )
 
     claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
     for skill in skills:
@@ -97,15 +107,20 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         first, *others = sorted(claimants, key=strength, reverse=True)
         for loser in others + [first] * any(strength(other) == strength(first) for other in others):
             rival = others[0] if loser is first else first
-            errors.setdefault(loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}')
+            errors.setdefault(
+                loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}'
+            )
     for skill in skills:
         if skill.source and skill.details and strength(skill) < 0:
             errors.setdefault(
                 skill,
                 f"the grant in skills.{skill.key} belongs to {bound_to(skill)}, but this skill comes from "
-                f'{skill.source.name}; if that is intended, set source = "{skill.source.name}" there in {policy.label}',
+                f'{skill.source.name}; if that is intended, set source = "{skill.source.name}" '
+                f"in that table of {policy.label}",
             )
-    return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
+    return [
+        replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills
+    ]
 
 
 def _is_source(source: Source, name: str) -> bool:
@@ -114,13 +129,19 @@ def _is_source(source: Source, name: str) -> bool:
 
 def _side(skill: Skill) -> str:
     assert skill.source
-    return f"the built-in {skill.name}" if skill.source.kind == "builtin" else f"{skill.name} from {skill.source.name}"
+    return (
+        f"the built-in {skill.name}"
+        if skill.source.kind == "builtin"
+        else f"{skill.name} from {skill.source.name}"
+    )
 
 
 def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
     """Only now is it known that this plugin is restricted, so only now can its source be held to that."""
     if skill.status == "enabled" and skill.load and skill.load.restricted:
-        (plugin,) = discovery.describe([Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True)
+        (plugin,) = discovery.describe(
+            [Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True
+        )
         if plugin.error:
             return replace(skill, status="broken", error=plugin.error)
     return skill
@@ -135,10 +156,14 @@ def _unaccounted(policy: Policy, skills: list[Skill]) -> list[Skill]:
         problem = f"no plugin has a skill of this name; {nearest(key, known)}"
         if not unloaded:
             raise PolicyError(f"{policy.file or policy.label}: skills.{key}: {problem}")
-        lost.append(Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}"))
+        lost.append(
+            Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}")
+        )
     for skill in skills:
         if skill.key and skill.key != skill.name and skill.name in policy.skills and skill.status != "broken":
-            raise PolicyError(f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill")
+            raise PolicyError(
+                f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill"
+            )
     return lost
 
 

@@ -21,13 +21,17 @@ _SPARES = 2
 class Cell:
     """Each worker has a seat: a conversation, a single call, or the one seat that all share."""
 
-    def __init__(self, skill: Skill, user_folder: str | None, launcher: Launcher, planner: Planner, home: Home) -> None:
+    def __init__(
+        self, skill: Skill, user_folder: str | None, launcher: Launcher, planner: Planner, home: Home
+    ) -> None:
         assert skill.key and skill.rules and skill.load and skill.details
         self.rules = skill.rules
         identity = skill.details.about.id or skill.name
         state = ("state", folder_name(skill.load.source.name), folder_name(identity))
         grant = planner.grant(skill.key, user_folder or "")
-        plan, self.carve_outs = planner.plan(grant, skill.load, home.folder(*state, *filter(None, [user_folder])))
+        plan, self.carve_outs = planner.plan(
+            grant, skill.load, home.folder(*state, *filter(None, [user_folder]))
+        )
         try:
             self._template = launcher.launch(plan)
         except BaseException:

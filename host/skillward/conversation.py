@@ -18,8 +18,12 @@ MAX_USER = 256
 class Conversation:
     """Safe to use from many threads and tasks at once. Get one from `Host.conversation`."""
 
-    def __init__(self, path: CallPath, user: str | None = None, roles: Iterable[str] = (), host: object = None) -> None:
-        if user is not None and not (isinstance(user, str) and 0 < len(user) <= MAX_USER and user.isprintable()):
+    def __init__(
+        self, path: CallPath, user: str | None = None, roles: Iterable[str] = (), host: object = None
+    ) -> None:
+        if user is not None and not (
+            isinstance(user, str) and 0 < len(user) <= MAX_USER and user.isprintable()
+        ):
             raise ValueError(f"a user is 1 to {MAX_USER} printable characters, not {user!r:.100}")
         self._path = path
         self._host = host  # which would shut down if it were collected
@@ -35,8 +39,12 @@ class Conversation:
     def instructions(self) -> str:
         """The purposes, usage notes and guardrails of those tools' skills, for the model's prompt."""
         offered = {tool.skill for tool in self.tools()}
-        abouts = [s.details.about for s in self._path.skills if s.details and not s.error and s.name in offered]
-        return "\n\n".join("\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance()))
+        abouts = [
+            s.details.about for s in self._path.skills if s.details and not s.error and s.name in offered
+        ]
+        return "\n\n".join(
+            "\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance())
+        )
 
     def call(
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, on_progress: OnProgress | None = None

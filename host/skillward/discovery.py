@@ -71,13 +71,19 @@ class Discovery:
             worker = template.spawn(decode_answer, MAX_DESCRIPTION)
             link, request = worker.link, Describe(1, self._seconds)
             try:
-                answer = link.receive(link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK)
+                answer = link.receive(
+                    link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK
+                )
             except TimeoutError:
-                return PluginDescription(error=f"its import did not finish in {self._seconds:g}s (start_timeout)")
+                return PluginDescription(
+                    error=f"its import did not finish in {self._seconds:g}s (start_timeout)"
+                )
             finally:
                 ending = worker.kill()
         if not isinstance(answer, Json):
-            _, reason = describe_ending(ending, link.fault, grant, plan.log, limit="the limit for a description")
+            _, reason = describe_ending(
+                ending, link.fault, grant, plan.log, limit="the limit for a description"
+            )
             return PluginDescription(error=f"while it was being imported, {reason}")
         try:
             return vet(answer.value)

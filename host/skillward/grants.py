@@ -18,18 +18,19 @@ from skillward_sandbox.handles import Unavailable
 def limits_of(rules: SkillRules) -> Limits:
     longest = max(rules.timeout, rules.start_timeout, *(tool.timeout or 0 for tool in rules.tools.values()))
     values = {key: getattr(rules, key) for key in Limits.__dataclass_fields__}
-    return Limits(**values | {"cpu_time": rules.cpu_time or longest * (os.cpu_count() or 1)})
+    values["cpu_time"] = rules.cpu_time or longest * (os.cpu_count() or 1)
+    return Limits(**values)
 
 
 def make_grant(
     policy: Policy, key: str, user_folder: str, home: Home, sources: Sequence[Source], import_path: list[str]
 ) -> Grant:
-    """Makes the user's own folders, if the policy gives them any. Raises `Unavailable` for an unsafe grant."""
+    """Makes the user's own folders, if they have any. Raises `Unavailable` for an unsafe grant."""
     rules = policy.rules(key)
     real = {path: _resolve(path, user_folder, policy, home) for path in rules.granted}
     writable = [real[path] for path in rules.writable]
 
-    trusted = [*policy.plugins, *filter(None, [policy.file and str(policy.file)])]
+    trusted = [*policy.plugins, *([str(policy.file)] if policy.file else [])]
     for path in (*trusted, home.spelled, sys.prefix):
         _refuse_links(path, writable)
     code = system.resolved(
@@ -42,11 +43,15 @@ def make_grant(
     protected = code + [folder for folder in loaded_from if within_any(folder, writable)]
     git_writable = rules.git == "write"
     writable = [
-        path for path in writable if not within_any(path, protected) and (git_writable or ".git" not in path.split("/"))
+        path
+        for path in writable
+        if not within_any(path, protected) and (git_writable or ".git" not in path.split("/"))
     ]
 
     roots = [*real.values(), os.path.realpath(policy.folder)]
-    patterns = [form for pattern in rules.paths.deny for form in anchor(pattern.replace("{user}", user_folder), roots)]
+    patterns = [
+        form for pattern in rules.paths.deny for form in anchor(pattern.replace("{user}", user_folder), roots)
+    ]
     may_execute = reaches(rules.level, "execute")
     return Grant(
         skill=key,
@@ -70,7 +75,9 @@ def _resolve(path: str, user_folder: str, policy: Policy, home: Home) -> str:
     _refuse_links(spelled, policy.writable_folders())
     real = os.path.realpath(spelled)
     if within_any(real, [str(home.root)]):
-        raise Unavailable(f"{spelled} lies in Skillward's state folder, which no skill may reach: move one of them")
+        raise Unavailable(
+            f"{spelled} lies in Skillward's state folder, which no skill may reach: move one of them"
+        )
     if spelled != path and not os.path.exists(real):
         os.makedirs(real, exist_ok=True)
     if not os.path.exists(real):

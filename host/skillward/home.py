@@ -1,4 +1,4 @@
-"""The state folder, and what is kept where in it. No skill can see it, except its own state and temp files."""
+"""The state folder and its layout. No skill can see it, except its own state and temp files."""
 
 import hashlib
 import os

@@ -12,6 +12,7 @@ from skillward.audit import AuditLog
 from skillward.bindings import Bindings
 from skillward.calls import CallPath
 from skillward.catalog import build_catalog
+from skillward.checks import Finding, check
 from skillward.conversation import Conversation
 from skillward.discovery import Discovery
 from skillward.home import Home
@@ -28,7 +29,7 @@ _ENTRY = "skillward_plugins.runtime.entry:prepare"
 
 
 def find_policy(path: str | os.PathLike[str] | None = None) -> Policy:
-    """The policy at `path`, in `SKILLWARD_POLICY` or in the user's config folder; else one that grants nothing.
+    """The policy at `path`, in `SKILLWARD_POLICY` or in the user's config folder; else an empty one.
 
     The working directory is never searched: whoever can write there would choose the policy.
     """
@@ -44,17 +45,22 @@ class Host(Conversation):
     Args:
         policy: A file or a `Policy`. See `find_policy` for the default.
         home: The state folder. The default is `SKILLWARD_HOME`, or else the user's data folder.
+        installed: False leaves out the plugins that are installed as packages.
 
     Raises:
         PolicyError: The policy is not valid, or names a skill or a tool that does not exist.
     """
 
     def __init__(
-        self, policy: Policy | str | os.PathLike[str] | None = None, *, home: str | os.PathLike[str] | None = None
+        self,
+        policy: Policy | str | os.PathLike[str] | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        installed: bool = True,
     ) -> None:
         self.policy = policy if isinstance(policy, Policy) else find_policy(policy)
         self._home = Home(home)
-        self._sources = find_sources(self.policy)
+        self._sources = find_sources(self.policy, installed=installed)
         with ExitStack() as stack:
             launcher = self._new_launcher()
             audit = AuditLog(self._home)
@@ -62,7 +68,9 @@ class Host(Conversation):
             stack.callback(launcher.close)
             discovery = Discovery(launcher, self._planner, self._home, self.policy.defaults.start_timeout)
             skills = build_catalog(self.policy, self._sources, discovery, Bindings(self.policy, self._home))
-            path = CallPath(skills, self.policy.label, LocalRunner(launcher, self._planner, self._home), audit)
+            path = CallPath(
+                skills, self.policy.label, LocalRunner(launcher, self._planner, self._home), audit
+            )
             stack.pop_all()
         super().__init__(path)
         self._shut_down = weakref.finalize(self, _shut_down, path, audit)
@@ -76,6 +84,10 @@ class Host(Conversation):
     def machine(self) -> Machine:
         """What the wall is built from here."""
         return self._planner.machine()
+
+    def check(self) -> list[Finding]:
+        """What would stop an enabled skill from running here, and rules that may not do what they seem to."""
+        return check(self.policy, self._path.skills, self._planner)
 
     def conversation(self, user: str | None = None, roles: Iterable[str] = ()) -> Conversation:
         """A caller with workers of their own. Two users share no process, unless `isolation = "shared"`."""

@@ -40,7 +40,9 @@ class Planner:
         return dataclasses.replace(found, namespaces=found.namespaces and wall.namespaces, landlock_abi=abi)
 
     def empty_grant(self, source: Source) -> Grant:
-        return Grant(source.title, self._policy.label, limits_of(self._policy.rules()), hidden=(str(self._home.root),))
+        return Grant(
+            source.title, self._policy.label, limits_of(self._policy.rules()), hidden=(str(self._home.root),)
+        )
 
     def grant(self, key: str, user_folder: str) -> Grant:
         import_path = self._launcher.greeting().import_path

@@ -62,7 +62,9 @@ class LocalRunner:
     ) -> Result:
         isolation = skill.rules and skill.rules.isolation
         key = skill, None if isolation == "shared" else caller.folder
-        seat = caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
+        seat = (
+            caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
+        )
         cell = self._cells.get(key)
         if cell is None or cell.carve_outs.stale() or (worker := cell.ready(seat)) is None:
             try:

@@ -20,8 +20,8 @@ from skillward_sandbox.system import modules_in
 _RUNTIME = os.path.dirname(os.path.realpath(skillward_plugins.__file__))
 
 
-def find_sources(policy: Policy) -> list[Source]:
-    found = [*_builtin(), *_installed()]
+def find_sources(policy: Policy, *, installed: bool) -> list[Source]:
+    found = [*_builtin(), *(_installed() if installed else ())]
     for index, entry in enumerate(policy.plugins):
         if not (os.path.isdir(entry) or entry.endswith(".py")):
             raise PolicyError(f"{policy.label}: plugins[{index}]: {entry} is not a .py file or a folder")
@@ -32,7 +32,9 @@ def find_sources(policy: Policy) -> list[Source]:
 def _builtin() -> Iterator[Source]:
     for module in pkgutil.iter_modules([os.path.join(_RUNTIME, "builtin")]):
         if not module.name.startswith("_"):
-            yield Source("builtin", "skillward", f"skillward_plugins.builtin.{module.name}", _RUNTIME, module.name)
+            yield Source(
+                "builtin", "skillward", f"skillward_plugins.builtin.{module.name}", _RUNTIME, module.name
+            )
 
 
 def _installed() -> Iterator[Source]:
@@ -76,7 +78,11 @@ class Fingerprints:
     """Changes when a plugin's files do, or the runtime, or the packages that are installed beside it."""
 
     def __init__(self) -> None:
-        folders = [*site.getsitepackages(), site.getusersitepackages(), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
+        folders = [
+            *site.getsitepackages(),
+            site.getusersitepackages(),
+            *os.getenv("PYTHONPATH", "").split(os.pathsep),
+        ]
         self._environment = digest(sys.version, _stamps(filter(None, folders)), _stamps(_files([_RUNTIME])))
         self._known: dict[tuple[str, ...], str] = {}
 

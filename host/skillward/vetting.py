@@ -16,6 +16,13 @@ _ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
+class _Root(msgspec.Struct, rename={"definitions": "$defs", "dialect": "$schema"}):
+    definitions: dict[str, Any] = {}
+    dialect: str = ""
+    properties: dict[str, dict[str, Any] | bool] = {}
+    required: list[str] = []
+
+
 def vet(data: bytes) -> PluginDescription:
     """Raises ValueError, saying what the author must change."""
     try:
@@ -32,7 +39,7 @@ def vet(data: bytes) -> PluginDescription:
             name = check_name(f"{skill.about.name}_{tool.about.name}", "the tool")
             if tool.timeout is not None:
                 parse_duration(tool.timeout)
-            if tool.input_schema.get("type") != "object" or type(tool.input_schema.get("properties")) is not dict:
+            if tool.input_schema.get("type") != "object":
                 raise ValueError(f"the arguments of {name} are not an object")
             _vet_schema(tool.input_schema, name)
             _vet_schema(tool.output_schema or {}, name)
@@ -50,9 +57,10 @@ def _vet_about(about: About, docstring: str = "") -> None:
 def _vet_schema(schema: Schema, owner: str) -> None:
     if len(msgspec.json.encode(schema)) > MAX_SCHEMA:
         raise ValueError(f"a schema of {owner} is larger than {MAX_SCHEMA} bytes")
-    definitions = schema.get("$defs", {})
-    if type(definitions) is not dict:
-        raise ValueError(f"a schema of {owner} has malformed $defs")
+    try:  # the parts that we, and MCP's own types, take apart
+        definitions = msgspec.convert(schema, _Root).definitions
+    except msgspec.ValidationError as error:
+        raise ValueError(f"a schema of {owner} is malformed: {error!s:.200}") from None
     targets = {f"#/$defs/{name}": definition for name, definition in definitions.items()}
 
     level: list[Any] = [schema]

@@ -13,7 +13,9 @@ T = TypeVar("T")
 
 
 class Waiting(Protocol):
-    def receive(self, link: Link, exchange: Exchange, deadline: float, /) -> Coroutine[Any, Any, Message | None]: ...
+    def receive(
+        self, link: Link, exchange: Exchange, deadline: float, /
+    ) -> Coroutine[Any, Any, Message | None]: ...
 
     async def block(self, work: Callable[[], T], /) -> T:
         """Do work that blocks. Once begun it runs to its end, even if the caller is cancelled."""

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel
 
-from skillward.skills import Tool
 from skillward.result import Result, failed, from_answer
+from skillward.skills import Tool
 from skillward.waiting import Waiting
 from skillward_plugins.protocol import (
     BIG_INTEGER,
@@ -58,10 +58,17 @@ class SkillWorker:
             raise
         if not isinstance(answer, Json):
             _, reason = self._lost()
+            if answer is None and worker.kill() == Ending():
+                raise ConnectionError("its template ended")
             raise Unavailable(answer.message if isinstance(answer, Failure) else f"as it started, {reason}")
 
     async def call(
-        self, tool: Tool, arguments: dict[str, Any], caller: Caller, on_progress: OnProgress | None, waiting: Waiting
+        self,
+        tool: Tool,
+        arguments: dict[str, Any],
+        caller: Caller,
+        on_progress: OnProgress | None,
+        waiting: Waiting,
     ) -> Result:
         link, grant = self.link, self._grant
         call = Call(link.next_id(), tool.method, arguments, caller)
@@ -70,7 +77,9 @@ class SkillWorker:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             return failed("invalid_arguments", f"the arguments cannot be sent: {error}")
         if len(frame) > grant.limits.max_input + _ENVELOPE:
-            return failed("limit_exceeded", f"the arguments are too large; {grant.explain_limit('max_input')}")
+            return failed(
+                "limit_exceeded", f"the arguments are too large; {grant.explain_limit('max_input')}"
+            )
 
         self._worker.renew_allowance()
         exchange = link.request(call.id, frame)
@@ -84,7 +93,7 @@ class SkillWorker:
             if not isinstance(error, TimeoutError) or monotonic() < deadline:
                 raise
             rule = f"skills.{grant.skill}.timeout in {grant.policy}"
-            message = f"{tool.name} was stopped at its timeout of {tool.timeout:g}s: ask for less, or see {rule}"
+            message = f"{tool.name} was stopped at its timeout of {tool.timeout:g}s: see {rule}"
             with suppress(ValueError):
                 return failed("timeout", message, partial_output)
             return failed("timeout", message)
@@ -94,7 +103,9 @@ class SkillWorker:
         if answer is not None:
             try:
                 if len(getattr(answer, "value", "")) > grant.limits.max_output:
-                    return failed("limit_exceeded", f"the result is too large; {grant.explain_limit('max_output')}")
+                    return failed(
+                        "limit_exceeded", f"the result is too large; {grant.explain_limit('max_output')}"
+                    )
                 return from_answer(answer)
             except ValueError as error:
                 self._ended = self._ended or ("crashed", f"its worker broke the protocol, with {error}")
@@ -106,13 +117,16 @@ class SkillWorker:
         self._worker.release()
 
     def _stop(self, call: int, exchange: Exchange) -> bytes:
-        """Cancel a call, and kill the worker unless that leaves nothing running. Returns the partial result."""
+        """Cancel a call; kill the worker unless that leaves nothing running. Returns the partial result."""
         link, stopped = self.link, None
         cancel = Cancel(link.next_id(), call)
         with suppress(TimeoutError):
             stopped = link.receive(link.request(cancel.id, frames.encode(cancel)), monotonic() + CANCEL_GRACE)
         if not (isinstance(stopped, Stopped) and stopped.clean and not link.awaits(call)):
-            self._ended = self._ended or ("crashed", "its worker was killed to stop another call; it was not rerun")
+            self._ended = self._ended or (
+                "crashed",
+                "its worker was killed to stop another call; it was not rerun",
+            )
             self._worker.kill()
         return next((answer.detail for answer in exchange.answers if isinstance(answer, Failure)), b"null")
 
@@ -128,7 +142,9 @@ def describe_ending(
     if ending.limit:
         return "limit_exceeded", grant.explain_limit(ending.limit)
     if isinstance(fault, frames.Oversized):
-        return "limit_exceeded", f"it sent {fault}, past {limit}" if limit else grant.explain_limit("max_output")
+        return "limit_exceeded", f"it sent {fault}, past {limit}" if limit else grant.explain_limit(
+            "max_output"
+        )
     if isinstance(fault, frames.Violation):
         return "crashed", f"its worker broke the protocol, with {fault}"
     if ending.status is None:

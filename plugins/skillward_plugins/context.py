@@ -84,7 +84,9 @@ class Context:
         self._obey(grant.judge_path(real, write=write))
         return Path(real)
 
-    def run(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
+    def run(
+        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None
+    ) -> CommandResult:
         """Run a program that the policy lists, with no shell, and wait for it."""
         with self._begin(self._judged(argv), input, cwd) as program:
             program.wait()
@@ -99,7 +101,9 @@ class Context:
     async def shell(self, line: str) -> CommandResult:
         """Run a bash line, once every command in it has been judged. The policy must also list `bash`."""
         self._obey(self._start.grant.judge_command(line))
-        return await self._finish(self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None))
+        return await self._finish(
+            self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None)
+        )
 
     def _judged(self, argv: Arguments) -> list[str]:
         if isinstance(argv, str) or not argv:

@@ -26,7 +26,9 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], *, skip_self: bool) -> None:
         hints = get_type_hints(function, include_extras=True)
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+            inspect.unwrap(function)
+        )
         self.context_names: list[str] = []
         self._docstring = inspect.getdoc(function) or ""
         self._optional: set[str] = set()
@@ -37,7 +39,9 @@ class Signature:
         for name, parameter in list(inspect.signature(function).parameters.items())[skip_self:]:
             hint, default = hints.get(name, Any), parameter.default
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"{parameter} is {parameter.kind.description}; give each argument its own name")
+                raise TypeError(
+                    f"{parameter} is {parameter.kind.description}; give each argument its own name"
+                )
             if Context in members(hint):
                 self.context_names.append(name)
             elif default is parameter.empty:
@@ -60,12 +64,15 @@ class Signature:
         import docstring_parser  # only discovery needs it
 
         parsed = docstring_parser.parse(self._docstring)
-        schema = {"properties": {}} | schema_of(self._input, "validation")
+        schema: Schema = {"properties": {}, **schema_of(self._input, "validation")}
         for parameter in parsed.params:
             if parameter.arg_name in schema["properties"] and parameter.description:
-                schema["properties"][parameter.arg_name]["description"] = " ".join(parameter.description.split())
-        returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
-        text = "\n\n".join(filter(None, [(parsed.description or "").strip(), returns]))
+                schema["properties"][parameter.arg_name]["description"] = " ".join(
+                    parameter.description.split()
+                )
+        text = (parsed.description or "").strip()
+        if parsed.returns and parsed.returns.description:
+            text = f"{text}\n\nReturns: {parsed.returns.description}".strip()
         return text, schema, schema_of(self._output, "serialization") if self._has_output_schema else None
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +87,7 @@ class Signature:
             raise SkillError(explain(error, self._fields), "invalid_arguments") from None
 
     def _repair(self, arguments: dict[str, Any], refused: set[str]) -> dict[str, Any]:
-        """Models send null for what they leave out, and JSON inside a string. Valid values are never touched."""
+        """Models send null for what they leave out, and JSON in a string. A valid value is not touched."""
         repaired = dict(arguments)
         for name in refused & arguments.keys() & self._fields.keys():
             value = arguments[name]
@@ -100,12 +107,13 @@ class Signature:
             if value.failure:
                 raise value.failure
             if value.empty:
-                return Json(id, b"null", value.text, empty=True)
+                return Json(id, to_json(None, self._output), value.text, empty=True)
             value, text = value.value, value.text
-        if isinstance(value, bytes | bytearray):
-            return Binary(id, value, "application/octet-stream", text)  # type: ignore[arg-type]
-        if isinstance(value, Image):
-            return Binary(id, value.data, value.mime_type, text)
+        if not self._has_output_schema:
+            if isinstance(value, bytes | bytearray):
+                return Binary(id, bytes(value), "application/octet-stream", text)
+            if isinstance(value, Image):
+                return Binary(id, value.data, value.mime_type, text)
         return Json(id, to_json(value, self._output), text)
 
 

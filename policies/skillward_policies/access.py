@@ -7,8 +7,8 @@ from skillward_policies.grant import Level, reaches
 from skillward_policies.model import SkillRules
 
 
-def judge_call(rules: SkillRules, tool: str, level: Level, roles: Set[str]) -> Decision:
-    """Judge a call to the method `tool`, which declares `level`, by a caller who has `roles`."""
+def judge_call(rules: SkillRules, tool: str, level: Level, roles: Set[str] | None) -> Decision:
+    """Judge a call to the method `tool`, which declares `level`, by a caller who has `roles` (None: all)."""
     action = f'run its tool "{tool}"'
     own = rules.tools.get(tool)
     if own and not own.enabled:
@@ -16,6 +16,8 @@ def judge_call(rules: SkillRules, tool: str, level: Level, roles: Set[str]) -> D
     if not reaches(rules.level, level):
         return Decision(False, "level", action, f'it needs level "{level}", and {{rule}} is "{rules.level}"')
     for key, needed in (("roles", rules.roles), (f"tools.{tool}.roles", own and own.roles)):
-        if needed is not None and roles.isdisjoint(needed):
-            return Decision(False, key, f"{action} for this caller", "the caller has none of the roles in {rule}")
+        if needed is not None and roles is not None and roles.isdisjoint(needed):
+            return Decision(
+                False, key, f"{action} for this caller", "the caller has none of the roles in {rule}"
+            )
     return Decision(True, "enabled")

@@ -79,7 +79,7 @@ def _parse_yaml(text: str) -> object:
 
 
 _PARSERS: dict[str, Callable[[str], object]] = {
-    ".toml": tomllib.loads,
+    ".toml": lambda text: tomllib.loads(f"{text}\n"),  # so that an error in the last line has its number
     ".json": lambda text: json.loads(text, object_pairs_hook=_unique),
     ".yaml": _parse_yaml,
     ".yml": _parse_yaml,
@@ -105,7 +105,9 @@ def _describe(error: ErrorDetails) -> str:
         else:
             problem = f"unknown key; {nearest(place[-1], table.model_fields)}"
     elif kind == "literal_error":
-        problem = f"{given!r} is not valid; " + nearest(given, re.findall(r"\w+(?<!or)", error["ctx"]["expected"]))
+        problem = f"{given!r} is not valid; " + nearest(
+            given, re.findall(r"\b(?!or\b)\w+", error["ctx"]["expected"])
+        )
     elif kind in _EXPECTED:
         problem = f"expected {_EXPECTED[kind]}, not {given!r:.80}"
     else:

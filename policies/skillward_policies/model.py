@@ -78,23 +78,31 @@ class Table(BaseModel):
 
 
 class Paths(Table):
-    read: tuple[GrantedPath, ...] = Field((), description="Files and folders to read, beside the base path.")
-    write: tuple[GrantedPath, ...] = Field((), description="Files and folders to write, from level `write`.")
+    read: tuple[GrantedPath, ...] = Field(
+        default=(), description="Files and folders to read, beside the base path."
+    )
+    write: tuple[GrantedPath, ...] = Field(
+        default=(), description="Files and folders to write, from level `write`."
+    )
     deny: tuple[Annotated[str, AfterValidator(_pattern)], ...] = Field(
-        (), description="Glob patterns that stay hidden inside every granted folder."
+        default=(), description="Glob patterns that stay hidden inside every granted folder."
     )
 
 
 class Commands(Table):
-    allow: tuple[CommandRule, ...] = Field((), description="Commands that may run, from level `execute`.")
-    deny: tuple[CommandRule, ...] = Field((), description="Commands that may not run. Deny beats allow.")
+    allow: tuple[CommandRule, ...] = Field(
+        default=(), description="Commands that may run, from level `execute`."
+    )
+    deny: tuple[CommandRule, ...] = Field(
+        default=(), description="Commands that may not run. Deny beats allow."
+    )
 
 
 class ToolRules(Table):
-    enabled: bool = Field(True, description="`false` hides the tool and refuses calls to it.")
-    timeout: Duration | None = Field(None, description="Replaces the skill's timeout for this tool.")
-    rate_limit: Rate | None = Field(None, description="Calls to this tool, from all users together.")
-    roles: tuple[str, ...] | None = Field(None, description="A caller also needs one of these roles.")
+    enabled: bool = Field(default=True, description="`false` hides the tool and refuses calls to it.")
+    timeout: Duration | None = Field(default=None, description="Replaces the skill's timeout for this tool.")
+    rate_limit: Rate | None = Field(default=None, description="Calls to this tool, from all users together.")
+    roles: tuple[str, ...] | None = Field(default=None, description="A caller also needs one of these roles.")
 
 
 class Defaults(Table):
@@ -105,37 +113,48 @@ class Defaults(Table):
     idle_timeout: Duration = _default("10m", description="A worker stops after this long without a call.")
     memory: Size = _default("512MB", description="Memory of one worker and all that it starts.")
     cpu_time: Duration | None = Field(
-        None, description="Processor time for one call, over all processes. Unset: the timeout on every core."
+        default=None,
+        description="Processor time for one call, over all processes. Unset: the timeout on every core.",
     )
-    max_processes: Count = Field(64, description="Processes of one worker, itself included.")
-    max_threads: Count = Field(1024, description="Threads over all of those processes.")
-    max_open_files: Count = Field(1024, description="Open files in each process.")
+    max_processes: Count = Field(default=64, description="Processes of one worker, itself included.")
+    max_threads: Count = Field(default=1024, description="Threads over all of those processes.")
+    max_open_files: Count = Field(default=1024, description="Open files in each process.")
     max_file_size: Size = _default("100MB", description="Size of any file that the skill writes.")
     max_written: Size = _default("1GB", description="Bytes written to files and pipes in one call.")
     max_input: Size = _default("16MB", description="Size of one call's arguments.")
     max_output: Size = _default("16MB", description="Size of one result.")
-    rate_limit: Rate | None = Field(None, description="Calls to the skill, from all users together.")
+    rate_limit: Rate | None = Field(default=None, description="Calls to the skill, from all users together.")
     isolation: Literal["call", "conversation", "shared"] = Field(
-        "conversation", description="Who shares a worker: one `call`, one `conversation`, or all (`shared`)."
+        default="conversation",
+        description="Who shares a worker: one `call`, one `conversation`, or all (`shared`).",
     )
-    restricted_python: bool = Field(False, description="Compile the plugin's source with RestrictedPython too.")
-    imports: tuple[str, ...] = Field((), description="Further modules that restricted code may import.")
+    restricted_python: bool = Field(
+        default=False, description="Compile the plugin's source with RestrictedPython too."
+    )
+    imports: tuple[str, ...] = Field(
+        default=(), description="Further modules that restricted code may import."
+    )
 
 
 class SkillRules(Defaults):
-    enabled: bool = Field(True, description="`false` turns the skill off and keeps its table.")
-    source: str | None = Field(None, description="The distribution or plugin file that this grant is for.")
-    level: Level = Field("read", description="The ceiling: `read` < `write` < `execute` < `admin`.")
-    base_path: GrantedPath | None = Field(
-        None, description="The skill's folder and working directory. `{user}` gives each user their own."
+    enabled: bool = Field(default=True, description="`false` turns the skill off and keeps its table.")
+    source: str | None = Field(
+        default=None, description="The distribution or plugin file that this grant is for."
     )
-    read_only: bool = Field(False, description="Keeps the base path read-only at any level.")
-    git: Literal["read", "write"] = Field("read", description="Whether `.git` folders may be written.")
+    level: Level = Field(default="read", description="The ceiling: `read` < `write` < `execute` < `admin`.")
+    base_path: GrantedPath | None = Field(
+        default=None,
+        description="The skill's folder and working directory. `{user}` gives each user their own.",
+    )
+    read_only: bool = Field(default=False, description="Keeps the base path read-only at any level.")
+    git: Literal["read", "write"] = Field(
+        default="read", description="Whether `.git` folders may be written."
+    )
     paths: Paths = _default({})
     commands: Commands = _default({})
-    roles: tuple[str, ...] | None = Field(None, description="A caller needs one of these roles.")
-    tools: dict[str, ToolRules] = Field({})
-    config: dict[str, Any] = Field({}, description="Settings for the skill's constructor.")
+    roles: tuple[str, ...] | None = Field(default=None, description="A caller needs one of these roles.")
+    tools: dict[str, ToolRules] = Field(default={})
+    config: dict[str, Any] = Field(default={}, description="Settings for the skill's constructor.")
 
     @property
     def granted(self) -> tuple[str, ...]:
@@ -156,17 +175,23 @@ class SkillRules(Defaults):
 class WallRules(Table):
     """Use less than this machine offers, to see how a policy behaves on another. It never weakens a grant."""
 
-    namespaces: bool = Field(True, description="`false` runs as on a machine that refuses namespaces.")
-    landlock_abi: Count | None = Field(None, description="Use no Landlock feature newer than this ABI.")
+    namespaces: bool = Field(
+        default=True, description="`false` runs as on a machine that refuses namespaces."
+    )
+    landlock_abi: Count | None = Field(
+        default=None, description="Use no Landlock feature newer than this ABI."
+    )
 
 
 class Policy(Table):
     """What each skill may do. Built in code, its relative paths start at the working directory."""
 
-    version: Literal[1] = Field(1, description="The version of this file format.")
-    plugins: tuple[GrantedPath, ...] = Field((), description="Plugin files, packages, or folders of these.")
+    version: Literal[1] = Field(default=1, description="The version of this file format.")
+    plugins: tuple[GrantedPath, ...] = Field(
+        default=(), description="Plugin files, packages, or folders of these."
+    )
     defaults: Defaults = _default({})
-    skills: dict[str, SkillRules] = Field({})
+    skills: dict[str, SkillRules] = Field(default={})
     wall: WallRules = _default({})
 
     _file: Path | None = PrivateAttr(None)

@@ -28,7 +28,7 @@ def anchor(pattern: str, folders: Iterable[str]) -> list[str]:
 
 
 def compile_patterns(patterns: Iterable[str]) -> re.Pattern[str]:
-    """One expression whose `match` finds a path that a pattern names, or one that lies beneath such a path."""
+    """One expression that matches each path that a pattern names, and all beneath those."""
     choices = ["".join(map(_translate, _GLOB_TOKEN.findall(pattern))) for pattern in patterns]
     return re.compile(f"(?:{'|'.join(choices) or '(?!)'})(?:/|\\Z)")
 

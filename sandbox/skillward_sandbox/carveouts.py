@@ -109,7 +109,9 @@ class CarveOuts:
         """The watch comes first, so that nothing can arrive unseen between the two."""
         if self._fd is not None:
             mask = _CREATED | _MOVED_TO | _ONLY_FOLDERS | _NO_FOLLOW
-            self._folders[checked(libc.inotify_add_watch(self._fd, os.fsencode(folder), mask), folder)] = folder
+            self._folders[checked(libc.inotify_add_watch(self._fd, os.fsencode(folder), mask), folder)] = (
+                folder
+            )
         with os.scandir(folder) as entries:
             return [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in entries]
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -29,12 +30,16 @@ class Worker:
         self._leash = leash
         self._lock = threading.Lock()
         self._ending: Ending | None = None
+        self._burst_ends, self._burst = 0.0, 0
 
     def renew_allowance(self) -> None:
-        try:  # noqa: SIM105 (this runs for every call, and `suppress` is slow)
-            self._leash.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-        except OSError:  # hundreds of allowances are waiting already, or the worker has ended
-            pass
+        """A burst of calls sends only its first few, which is allowance enough for one of the warden's samples."""
+        if (now := time.monotonic()) > self._burst_ends:
+            self._burst_ends, self._burst = now + 0.025, 0
+        if self._burst < 16:
+            self._burst += 1
+            with suppress(OSError):  # the worker has ended
+                self._leash.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
     def kill(self) -> Ending:
         """Returns when the worker and all that it started are dead."""
@@ -63,6 +68,8 @@ class Template:
     def spawn(self, decode: Callable[[memoryview], Any], frame_limit: int) -> Worker:
         """Ask for a worker, without waiting for it. Raises OSError if the template has ended."""
         (channel, far_channel), (leash, far_leash) = socket.socketpair(), socket.socketpair()
+        for end in (channel, far_channel):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 21)  # large frames need fewer turns
         worker = Worker(Link(channel, decode, frame_limit), leash)
         with far_channel, far_leash:
             try:
@@ -149,7 +156,9 @@ class Launcher:
             )
         self._running = process, requests
         if not (greeting := requests.recv(1 << 17)):
-            raise Unavailable(f"the launcher ended with status {process.wait()}; its error is on standard error")
+            raise Unavailable(
+                f"the launcher ended with status {process.wait()}; its error is on standard error"
+            )
         self._greeting = msgspec.msgpack.decode(greeting, type=Greeting)
         return requests
 

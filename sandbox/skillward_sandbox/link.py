@@ -71,6 +71,7 @@ class Link:
         self._open: dict[int, Exchange] = {}
         self._sleepers: dict[Exchange, None] = {}
         self._outbox: deque[memoryview | bytearray] = deque()
+        self._congested = False  # the socket is full, and the outbox is not empty
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._readable = select.poll()
         self._readable.register(channel, select.POLLIN)
@@ -112,7 +113,7 @@ class Link:
                     self._lead(exchange, deadline)
                 finally:
                     self._stop_reading()
-            elif self._outbox:
+            elif self._congested:
                 self._push(min(left, 0.01))
             else:
                 self._follow(exchange, left)
@@ -125,7 +126,7 @@ class Link:
             if (left := deadline - monotonic()) <= 0:
                 raise TimeoutError
             handle = self._loops.get(loop) or self._attach(loop)
-            if handle and self._outbox:
+            if handle and self._congested:
                 loop.add_writer(handle, self._on_writable, loop, handle)
             future = exchange.future = loop.create_future()
             if not exchange.answers:
@@ -147,7 +148,7 @@ class Link:
         while not exchange.answers and (left := deadline - monotonic()) > 0:
             if self.fault is not None:
                 exchange.answers.append(None)
-            elif self._outbox:
+            elif self._congested:
                 self._push(left, select.POLLIN)
                 self._read()
             elif self._readable.poll(min(left, 3600) * 1000):
@@ -205,15 +206,23 @@ class Link:
         while outbox and self._writing.acquire(False):
             try:
                 while outbox:
-                    sent = self._channel.send(outbox[0], socket.MSG_NOSIGNAL)
-                    if sent < len(outbox[0]):
-                        outbox[0] = memoryview(outbox[0])[sent:]
-                        return
-                    outbox.popleft()
+                    batch = [outbox[index] for index in range(min(len(outbox), 64))]
+                    sent = self._channel.sendmsg(batch, (), socket.MSG_NOSIGNAL)
+                    for frame in batch:
+                        if sent < len(frame):
+                            outbox[0] = memoryview(frame)[sent:]
+                            raise BlockingIOError
+                        sent -= len(outbox.popleft())
+                self._congested = False
             except BlockingIOError:
+                if not self._congested:
+                    self._congested = True
+                    for exchange in list(self._open.values()):  # its owner may be asleep, and must push
+                        exchange.wake()
                 return
             except OSError:
                 outbox.clear()  # the reader meets the end of the channel, after any answers still in it
+                self._congested = False
             finally:
                 self._writing.release()
 
@@ -262,5 +271,5 @@ class Link:
 
     def _on_writable(self, loop: asyncio.AbstractEventLoop, handle: socket.socket) -> None:
         self._write()
-        if not self._outbox:
+        if not self._congested:
             loop.remove_writer(handle)

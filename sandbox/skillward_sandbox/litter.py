@@ -2,18 +2,13 @@
 
 import codecs
 import os
-import re
 import shutil
 import threading
 from contextlib import suppress
 
+from skillward_sandbox.text import as_text
+
 LOG_SIZE = 1_000_000
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def as_text(text: str) -> str:
-    """Spell out the characters that a terminal would obey, other than tab and newline."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class Log:

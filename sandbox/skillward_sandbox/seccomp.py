@@ -21,30 +21,32 @@ from pyseccomp import EQ, MASKED_EQ, NE, Arg
 from skillward_policies.protections import Machine
 from skillward_sandbox.kernel import PR_SET_CHILD_SUBREAPER, syscall
 
-_FILES = """access chdir close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 fadvise64
-    fallocate fchdir fcntl fdatasync fgetxattr flistxattr flock fstat fstatfs fsync ftruncate getcwd getdents
-    getdents64 getxattr lgetxattr link linkat listxattr llistxattr lseek lstat mkdir mkdirat mknod mknodat
-    newfstatat open openat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink
-    readlinkat readv rename renameat renameat2 rmdir stat statfs statx symlink symlinkat sendfile
-    sync_file_range truncate umask unlink unlinkat write writev"""
-_MEMORY = """brk get_mempolicy madvise mbind membarrier mincore mlock mlock2 mlockall mmap mprotect mremap msync
-    munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect"""
-_PROCESSES = """arch_prctl capget capset clone execve execveat exit exit_group fork get_robust_list getcpu getegid
-    geteuid getgid getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit
-    getrusage getsid gettid getuid landlock_add_rule landlock_create_ruleset landlock_restrict_self pidfd_open
-    prctl prlimit64 rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr
-    sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setparam sched_setscheduler
-    sched_yield seccomp set_robust_list set_tid_address setgid setgroups setpgid setpriority setregid setresgid
-    setresuid setreuid setrlimit setsid setuid sysinfo times uname vfork wait4 waitid"""
-_WAITING = """alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl epoll_pwait
-    epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_waitv getitimer gettimeofday nanosleep pause poll ppoll
-    pselect6 restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn rt_sigsuspend
-    rt_sigtimedwait select setitimer sigaltstack signalfd signalfd4 time timer_create timer_delete
-    timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime"""
-_SOCKETS = """accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg
-    sendmmsg sendmsg sendto setsockopt shutdown socket socketpair"""
-METADATA = """chmod fchmod fchmodat chown fchown fchownat lchown utimensat
-    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
+_FILES = """access chdir close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2
+    fadvise64 fallocate fchdir fcntl fdatasync fgetxattr flistxattr flock fstat fstatfs fsync ftruncate
+    getcwd getdents getdents64 getxattr lgetxattr link linkat listxattr llistxattr lseek lstat mkdir mkdirat
+    mknod mknodat newfstatat open openat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read
+    readahead readlink readlinkat readv rename renameat renameat2 rmdir stat statfs statx symlink symlinkat
+    sendfile sync_file_range truncate umask unlink unlinkat write writev"""
+_MEMORY = """brk get_mempolicy madvise mbind membarrier mincore mlock mlock2 mlockall mmap mprotect mremap
+    msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect"""
+_PROCESSES = """arch_prctl capget capset clone execve execveat exit exit_group fork get_robust_list getcpu
+    getegid geteuid getgid getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid
+    getresuid getrlimit getrusage getsid gettid getuid landlock_add_rule landlock_create_ruleset
+    landlock_restrict_self pidfd_open prctl prlimit64 rseq sched_get_priority_max sched_get_priority_min
+    sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval
+    sched_setaffinity sched_setparam sched_setscheduler sched_yield seccomp set_robust_list set_tid_address
+    setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid setrlimit setsid setuid
+    sysinfo times uname vfork wait4 waitid"""
+_WAITING = """alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl
+    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_waitv getitimer gettimeofday nanosleep
+    pause poll ppoll pselect6 restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
+    rt_sigsuspend rt_sigtimedwait select setitimer sigaltstack signalfd signalfd4 time timer_create
+    timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime
+    timerfd_settime"""
+_SOCKETS = """accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg
+    recvmsg sendmmsg sendmsg sendto setsockopt shutdown socket socketpair"""
+METADATA = """chmod fchmod fchmodat chown fchown fchownat lchown utimensat setxattr lsetxattr fsetxattr
+    removexattr lremovexattr fremovexattr"""
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 
 _IOCTLS = (
@@ -113,7 +115,9 @@ def _refused(programs: bool, signals_scoped: bool, broker: bool) -> Iterator[Rul
 
     # A set-id program would carry the host's user to whoever finds it.
     for bit in (stat.S_ISUID, stat.S_ISGID):
-        yield from ((refuse, name, _has(at, bit)) for name, at in (("creat", 1), ("mknod", 1), ("mknodat", 2)))
+        yield from (
+            (refuse, name, _has(at, bit)) for name, at in (("creat", 1), ("mknod", 1), ("mknodat", 2))
+        )
         for creates in (os.O_CREAT, os.O_TMPFILE):
             yield refuse, "open", _has(1, creates), _has(2, bit)
             yield refuse, "openat", _has(2, creates), _has(3, bit)
@@ -122,7 +126,9 @@ def _refused(programs: bool, signals_scoped: bool, broker: bool) -> Iterator[Rul
 def _network(refuse: int) -> Iterator[Rule]:
     """Stream sockets can be made, so that a refusal comes at `connect`, where it has an address to name."""
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6)
-    yield from ((refuse, "socket", Arg(0, EQ, family)) for family in range(max(families)) if family not in families)
+    yield from (
+        (refuse, "socket", Arg(0, EQ, family)) for family in range(max(families)) if family not in families
+    )
     yield refuse, "socket", Arg(0, lib.GT, max(families))
     yield refuse, "socketpair", Arg(0, NE, socket.AF_UNIX)
     for kind in set(range(16)) - {socket.SOCK_STREAM}:
@@ -144,18 +150,22 @@ def _compile(default: int, rules: Iterable[Rule]) -> bytes:
         # A name that this libseccomp does not know is not allowed by the first filter either.
         if number(name) >= 0:
             program.add_rule(action, name, *conditions)
-    with open(os.memfd_create("filter"), "w+b") as file:
-        program.export_bpf(file)
-        file.seek(0)
-        return file.read()
+    ours, theirs = socket.socketpair()  # a file would be cut short by the skill's max_file_size
+    with ours, ours.makefile("rb") as exported:
+        with theirs:
+            program.export_bpf(theirs)
+        return exported.read()
+
+
+def filters(machine: Machine, *, programs: bool) -> tuple[bytes, bytes]:
+    return _filters(programs, machine.landlock_abi >= 6 or machine.namespaces, machine.broker)
 
 
 @cache
-def filters(machine: Machine, *, programs: bool) -> tuple[bytes, bytes]:
-    scoped = machine.landlock_abi >= 6 or machine.namespaces
+def _filters(programs: bool, signals_scoped: bool, broker: bool) -> tuple[bytes, bytes]:
     return (
-        _compile(lib.ERRNO(errno.ENOSYS), _existing(scoped)),
-        _compile(lib.ALLOW, _refused(programs, scoped, machine.broker)),
+        _compile(lib.ERRNO(errno.ENOSYS), _existing(signals_scoped)),
+        _compile(lib.ALLOW, _refused(programs, signals_scoped, broker)),
     )
 
 

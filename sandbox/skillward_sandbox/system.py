@@ -11,11 +11,12 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 
-_DATA = """/usr/share /usr/local/share /usr/lib/locale /etc/ld.so.cache /etc/localtime /etc/timezone /etc/passwd
-    /etc/group /etc/nsswitch.conf /etc/services /etc/protocols /etc/mime.types /etc/os-release /etc/locale.alias
-    /etc/fonts /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/tls/openssl.cnf
-    /etc/pki/ca-trust /etc/ca-certificates /etc/crypto-policies /sys/devices/system/cpu /sys/devices/system/node
-    /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/filesystems"""
+_DATA = """/usr/share /usr/local/share /usr/lib/locale /etc/ld.so.cache /etc/localtime /etc/timezone
+    /etc/passwd /etc/group /etc/nsswitch.conf /etc/services /etc/protocols /etc/mime.types /etc/os-release
+    /etc/locale.alias /etc/fonts /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs
+    /etc/pki/tls/openssl.cnf /etc/pki/ca-trust /etc/ca-certificates /etc/crypto-policies
+    /sys/devices/system/cpu /sys/devices/system/node /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg
+    /proc/filesystems"""
 _LOADERS = ("/lib*/ld-linux*.so*", "/lib/ld-musl*.so*")
 _SHEBANG = re.compile(rb"#![ \t]*(\S+)(?:[ \t]+(?:-S[ \t]+)?(\S+))?")
 
@@ -30,7 +31,13 @@ def libraries() -> list[str]:
     # Debian keeps its shared libraries apart from the many programs in /usr/lib.
     shared = [multiarch, *glob.glob("/usr/lib/*.so*")] if os.path.isdir(multiarch) else ["/usr/lib", "/lib"]
     own = [f"{prefix}/lib" for prefix in (sys.prefix, sys.base_prefix) if prefix != "/usr"]
-    extra = ["/lib64", "/usr/lib64", "/usr/local/lib", multiarch.removeprefix("/usr"), f"{sys.prefix}/pyvenv.cfg"]
+    extra = [
+        "/lib64",
+        "/usr/lib64",
+        "/usr/local/lib",
+        multiarch.removeprefix("/usr"),
+        f"{sys.prefix}/pyvenv.cfg",
+    ]
     return resolved([*shared, *own, *extra, *_DATA.split()])
 
 
@@ -67,7 +74,9 @@ def programs(names: Iterable[str], path: str, directory: str | None) -> list[str
             continue
         prefix, name = os.path.dirname(os.path.dirname(program)), os.path.basename(spelled)
         found.add(program)
-        found.update(resolved(f"{prefix}/{lib}/{name}{end}" for lib in ("lib", "libexec") for end in ("", "-core")))
+        found.update(
+            resolved(f"{prefix}/{lib}/{name}{end}" for lib in ("lib", "libexec") for end in ("", "-core"))
+        )
         waiting += _interpreters(program)
     loaders = resolved(loader for pattern in _LOADERS for loader in glob.glob(pattern))
     return sorted(found) + loaders if found else []

@@ -30,7 +30,7 @@ def descendants(pid: int, skip: Container[int] = ()) -> Iterator[int]:
             yield process
 
 
-def kill_orphans(spare: int | None = None) -> None:
+def kill_orphans(spare: int = 0) -> None:
     """Kill and reap all of this process's descendants, except `spare` and those beneath it.
 
     The caller is a subreaper. Whatever forks away from one pass becomes its child, and meets the next.
@@ -48,7 +48,9 @@ def kill_orphans(spare: int | None = None) -> None:
 def own_writes(pid: int) -> int:
     """Bytes written by a process's living threads, leaving out the children that it has reaped."""
     try:
-        counters = [dict(line.split(b": ") for line in text.splitlines()) for text in _thread_files(pid, "io")]
+        counters = [
+            dict(line.split(b": ") for line in text.splitlines()) for text in _thread_files(pid, "io")
+        ]
     except PermissionError:  # it has just ended
         return 0
     return sum(max(int(counter[b"wchar"]), int(counter[b"write_bytes"])) for counter in counters)

@@ -58,6 +58,7 @@ class Warden:
         self._orders: deque[tuple[int, list[int]]] = deque()
         self._numbers = count(1)
         self._forks = 0
+        self._unreaped: set[int] = set()  # ended workers, whose totals must not be charged to the template
         self._log = litter.Log(plan.log)
 
         os.mkdir(plan.temp, 0o700)
@@ -195,7 +196,10 @@ class Warden:
         if not self._meter.idle():
             if self._unforked:
                 self._on_forked(0)
-            rest = tree.descendants(os.getpid(), skip={worker.pid for worker in self._workers})
+            self._unreaped &= set(tree.children(self._pid))
+            rest = tree.descendants(
+                os.getpid(), skip=self._unreaped | {worker.pid for worker in self._workers}
+            )
             if limit := self._meter.sample(rest, self._forks):
                 raise _Finished(Ending(limit))
             self._forks = 0
@@ -215,6 +219,7 @@ class Warden:
         os.close(worker.pidfd)
         _report(worker, Ending(limit, tree.exit_status(worker.pid)))
         self._orders.append((worker.pid, []))
+        self._unreaped.add(worker.pid)
         litter.discard(os.path.join(self._plan.temp, str(worker.number)))
 
 

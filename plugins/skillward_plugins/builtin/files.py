@@ -25,7 +25,9 @@ class Entry(BaseModel):
     size: int | None
 
 
-@skill("files", purpose="Work with the files in the working folder.", usage="Paths start at the working folder.")
+@skill(
+    "files", purpose="Work with the files in the working folder.", usage="Paths start at the working folder."
+)
 class Files:
     """Reads and writes files in the base path and the other granted paths."""
 
@@ -157,4 +159,6 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
     kind = kinds.get(stat.S_IFMT(status.st_mode), "other")
     readable = os.fsencode(name).decode(errors="replace")
-    return Entry.model_validate({"name": readable, "type": kind, "size": status.st_size if kind == "file" else None})
+    return Entry.model_validate(
+        {"name": readable, "type": kind, "size": status.st_size if kind == "file" else None}
+    )

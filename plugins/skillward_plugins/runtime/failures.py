@@ -67,9 +67,17 @@ def _is_mount_refusal(error: OSError) -> bool:
 
 
 def _explain_denial(error: OSError, grant: Grant) -> str:
-    names = [os.fsdecode(name) for name in (error.filename, error.filename2) if isinstance(name, str | bytes | os.PathLike)]
+    names = [
+        os.fsdecode(name)
+        for name in (error.filename, error.filename2)
+        if isinstance(name, str | bytes | os.PathLike)
+    ]
     functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if names and functions[-1] in ("_execute_child", "_posix_spawn", "_execvpe") and not os.path.isdir(names[0]):
+    if (
+        names
+        and functions[-1] in ("_execute_child", "_posix_spawn", "_execvpe")
+        and not os.path.isdir(names[0])
+    ):
         program = json.dumps(os.path.basename(names[0]))
         fix = f'add {program} to {{rule}}, with level = "execute"'
         return grant.explain(Decision(False, "commands.allow", f"start {program}", fix))

@@ -1,12 +1,12 @@
-"""What this process has running or open. It works where /proc cannot be read."""
+"""What this process has running or open."""
 
 import os
 from contextlib import suppress
 
 
 def threads() -> int:
-    """Native threads too. A folder's link count is two, plus one for each folder in it."""
-    return os.stat("/proc/self/task").st_nlink - 2
+    """Native threads too."""
+    return len(os.listdir("/proc/self/task"))
 
 
 def has_children() -> bool:
@@ -16,11 +16,11 @@ def has_children() -> bool:
     return False
 
 
-def descriptors() -> set[int]:
-    return {fd for fd in range(256) if os.path.lexists(f"/proc/self/fd/{fd}")}
+def descriptors() -> int:
+    return len(os.listdir("/proc/self/fd"))
 
 
-def fork_safe(descriptors_before: set[int]) -> bool:
+def fork_safe(descriptors_before: int) -> bool:
     """Whether forks of this process would each be whole, and apart from one another.
 
     A fork lacks its parent's threads, and shares its open files and its children's pipes. Libraries

@@ -5,15 +5,16 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import pluggy
 
 from skillward_plugins import hooks
 from skillward_plugins.marks import skill_mark
-from skillward_plugins.protocol import Load, Source
+from skillward_plugins.protocol import Load
 from skillward_plugins.runtime.skill import LoadedSkill
 
 
@@ -30,11 +31,7 @@ class _MarkedClasses:
 
 def load(order: Load) -> dict[str, LoadedSkill]:
     """Run the plugin's code, and return its skills by name."""
-    if order.restricted:
-        from skillward_plugins.runtime import restricted
-
-        restricted.install(order)
-    target = _import(order.source)
+    target = _import(order)
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     if isinstance(target, ModuleType):
@@ -52,7 +49,9 @@ def load(order: Load) -> dict[str, LoadedSkill]:
         if mark is None:
             raise TypeError(f"{cls!r} is offered as a skill, but is not marked with @skill")
         if other := skills.get(mark.about.name):
-            raise ValueError(f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"')
+            raise ValueError(
+                f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"'
+            )
         skills[mark.about.name] = LoadedSkill(cls, mark)
     return skills
 
@@ -64,16 +63,25 @@ def _own_skills(module: ModuleType) -> list[type]:
     return [cls for cls in marked if cls.__module__.partition(".")[0] == package]
 
 
-def _import(source: Source) -> object:
+def _import(order: Load) -> object:
+    source, adapt = order.source, None
+    if order.restricted:
+        from skillward_plugins.runtime.restricted import Restrictor
+
+        restrictor = Restrictor(order)
+        sys.meta_path.insert(0, restrictor)
+        adapt = restrictor.adapt
     name, _, attributes = source.target.partition(":")
     if source.among and source.among not in sys.path:
         sys.path.append(source.among)  # last, so that a plugin's calendar.py does not replace Python's
     importlib.invalidate_caches()
-    module = _import_path(name, source.location) if source.kind == "path" else importlib.import_module(name)
+    module = (
+        _import_path(name, source.location, adapt) if source.kind == "path" else importlib.import_module(name)
+    )
     return reduce(getattr, filter(None, attributes.split(".")), module)
 
 
-def _import_path(name: str, location: str) -> ModuleType:
+def _import_path(name: str, location: str, adapt: Callable[[ModuleSpec], object] | None) -> ModuleType:
     file = os.path.join(location, "__init__.py") if os.path.isdir(location) else location
     name = re.sub(r"\W", "_", name)
     if (found := name not in sys.modules and importlib.util.find_spec(name)) and found.origin == file:
@@ -81,6 +89,8 @@ def _import_path(name: str, location: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"skillward_plugin_{name}", file)
     if spec is None or spec.loader is None:
         raise ImportError(f"{location} is not a Python file or package")
+    if adapt:
+        adapt(spec)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

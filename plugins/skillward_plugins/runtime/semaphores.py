@@ -14,7 +14,7 @@ from typing import Any
 from skillward_sandbox.kernel import checked, libc
 
 
-class SemLock(_multiprocessing.SemLock):
+class SemLock(_multiprocessing.SemLock):  # type: ignore[misc]
     def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
         memory = mmap.mmap(-1, mmap.PAGESIZE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
@@ -28,5 +28,5 @@ def install_if_needed() -> None:
     try:
         os.close(os.open("/dev/shm", os.O_RDONLY))
     except OSError:
-        _multiprocessing.SemLock = SemLock  # type: ignore[misc]
+        _multiprocessing.SemLock = SemLock
         multiprocessing.heap.Arena._dir_candidates = []  # type: ignore[attr-defined]

@@ -31,10 +31,14 @@ class LoadedSkill:
         for attribute, tool in tool_marks(cls).items():
             name = tool.about.name
             if name in self.tools:
-                raise ValueError(f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"')
+                raise ValueError(
+                    f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"'
+                )
             plain = not isinstance(inspect.getattr_static(cls, attribute), staticmethod | classmethod)
             try:
-                self.tools[name] = LoadedTool(attribute, tool, Signature(getattr(cls, attribute), skip_self=plain))
+                self.tools[name] = LoadedTool(
+                    attribute, tool, Signature(getattr(cls, attribute), skip_self=plain)
+                )
             except Exception as error:
                 self._rejected[name] = str(error)
         hooks = (getattr(cls, name, None) for name in ("start", "stop"))
@@ -69,7 +73,9 @@ class LoadedSkill:
             about=self._mark.about,
             tools=tuple(tools),
             rejected=rejected,
-            settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation") if self._settings else None,
+            settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation")
+            if self._settings
+            else None,
             needs=self._mark.needs,
         )
 
@@ -83,7 +89,9 @@ class LoadedSkill:
             try:
                 arguments[name] = TypeAdapter(kind).validate_python(start.config, extra=extra)
             except ValidationError as error:
-                problems = explain(error, getattr(kind, "model_fields", None) or get_type_hints(kind), show_values=False)
+                problems = explain(
+                    error, getattr(kind, "model_fields", None) or get_type_hints(kind), show_values=False
+                )
                 raise SkillError(f"{where} is not valid:\n{problems}") from None
         elif start.config:
             raise SkillError(f"it takes no settings, but {where} sets {', '.join(start.config)}")

@@ -81,7 +81,9 @@ class Worker:
     def _on_readable(self, loop: asyncio.AbstractEventLoop) -> None:
         self._receive()
         queue = self._queue
-        while queue and isinstance(call := queue[0], Call) and self._skill.tools[call.tool].signature.is_async:
+        while (
+            queue and isinstance(call := queue[0], Call) and self._skill.tools[call.tool].signature.is_async
+        ):
             queue.popleft()
             self._call(call)
         if queue:
@@ -158,7 +160,9 @@ class Worker:
             frame = self._frame(tool.signature.answer(call.id, await self._invoke(call, tool, context)))
         except asyncio.CancelledError:
             partial = context and context.partial
-            frame = self._failure_frame(call, SkillError("the call was cancelled", "cancelled", detail=partial))
+            frame = self._failure_frame(
+                call, SkillError("the call was cancelled", "cancelled", detail=partial)
+            )
         except BaseException as error:
             frame = self._failure_frame(call, error)
         del self._tasks[call.id]
@@ -174,7 +178,9 @@ class Worker:
         frame = frames.encode(answer)
         grant = self._start.grant
         if len(frame) > grant.limits.max_output + frames.OVERHEAD:
-            raise SkillError(f"the result is too large; {grant.explain_limit('max_output')}", "limit_exceeded")
+            raise SkillError(
+                f"the result is too large; {grant.explain_limit('max_output')}", "limit_exceeded"
+            )
         return frame
 
     def _failure_frame(self, call: Call, error: BaseException) -> bytearray:

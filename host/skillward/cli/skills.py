@@ -1,0 +1,126 @@
+"""`list` and `show`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from skillward.cli.terminal import Refusal, json_option, open_host, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from skillward.skills import Skill, Tool
+
+
+@click.command("list")
+@json_option
+def list_skills(as_json: bool) -> None:
+    """List the skills that were found, and the tools that each offers."""
+    with open_host() as host:
+        summaries = [_summary(skill) for skill in host.skills()]
+    if as_json:
+        return say_json(summaries)
+    rows = [(s["name"], s["status"], s["source"] or "", ", ".join(s["tools"])) for s in summaries]
+    say_table(("Skill", "Status", "Source", "Tools"), rows)
+    for summary in summaries:
+        if summary["error"]:
+            say(f"\n{summary['name']} is broken: {summary['error']}")
+        for name, reason in summary["rejected"].items():
+            say(f"\n{summary['name']}_{name} cannot be offered: {reason}")
+    return None
+
+
+@click.command()
+@click.argument("name", metavar="SKILL")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a skill's tools and the settings that it takes."""
+    from skillward_policies.loading import nearest
+
+    with open_host() as host:
+        skills = sorted(host.skills(), key=lambda skill: skill.status == "broken")
+    skill = next((s for s in skills if name in (s.name, s.key, *(tool.name for tool in s.tools))), None)
+    if skill is None:
+        raise Refusal(f"there is no skill {name!r}; {nearest(name, (s.name for s in skills))}")
+    report = _summary(skill)
+    if details := skill.details:
+        report |= msgspec.to_builtins(details.about) | {
+            "settings_schema": details.settings_schema,
+            "needs": details.needs,
+        }
+        report["tools"] = [
+            {
+                **msgspec.to_builtins(described.about),
+                "name": tool.name,
+                "description": tool.description,
+                "operator_description": described.about.description,
+                "level": tool.level,
+                "offered": _offered(skill, tool),
+                "input_schema": tool.input_schema,
+                "output_schema": tool.output_schema,
+            }
+            for tool, described in zip(skill.tools, details.tools, strict=True)
+        ]
+    say_json(report) if as_json else say("\n".join(_prose(skill, report)))
+    raise SystemExit(1 if skill.error else 0)
+
+
+def _offered(skill: "Skill", tool: "Tool") -> bool:
+    """Whether anyone may call it, given the right roles."""
+    from skillward_policies.access import judge_call
+
+    return not (skill.key and skill.rules) or judge_call(skill.rules, tool.key, tool.level, None).allowed
+
+
+def _summary(skill: "Skill") -> dict[str, Any]:
+    return {
+        "name": skill.name,
+        "status": skill.status,
+        "tools": [tool.name for tool in skill.tools if _offered(skill, tool) and not skill.error],
+        "error": skill.error,
+        "source": skill.source and ("built in" if skill.source.kind == "builtin" else skill.source.name),
+        "rejected": skill.details.rejected if skill.details else {},
+    }
+
+
+def _prose(skill: "Skill", report: dict[str, Any]) -> Iterator[str]:
+    yield f"{skill.name}: {skill.status}" + (f" ({report['source']})" if report["source"] else "")
+    yield from filter(None, [report.get("label"), report.get("description"), skill.error])
+    if not skill.details:
+        return
+    yield from skill.details.about.guidance()
+    yield from [f"Id: {report['id']}"] * bool(report["id"])
+    yield from [f"Requests: {json.dumps(report['needs'])}"] * bool(report["needs"])
+    yield f"\nSettings (skills.{skill.key or skill.name}.config)"
+    yield from list(_fields(report["settings_schema"] or {}, "  ")) or ["  none"]
+    yield "\nTools"
+    for tool in report["tools"]:
+        notes = f"level {tool['level']}" + ("" if tool["offered"] else "; hidden by the policy")
+        yield f"  {tool['name']} -> {_type(tool['output_schema'])}  ({notes})"
+        text = "\n".join(filter(None, [tool["label"], tool["operator_description"], tool["description"]]))
+        yield from (f"    {line}" for line in text.splitlines() if line)
+        yield from _fields(tool["input_schema"], "    - ")
+    yield from (
+        f"  {skill.name}_{name} cannot be offered: {reason}" for name, reason in report["rejected"].items()
+    )
+
+
+def _fields(schema: dict[str, Any], indent: str) -> Iterator[str]:
+    for name, field in schema.get("properties", {}).items():
+        field = field if isinstance(field, dict) else {}
+        default = f" = {json.dumps(field['default'])}" if "default" in field else ""
+        yield f"{indent}{name}: {_type(field)}{default}  {field.get('description', '')}".rstrip()
+
+
+def _type(schema: Any) -> str:
+    match schema:
+        case {"enum": [*values]}:
+            return " | ".join(map(json.dumps, values))
+        case {"anyOf": [*options]}:
+            return " | ".join(map(_type, options))
+        case {"type": "array", "items": items}:
+            return f"list of {_type(items)}"
+        case {"type": kind}:
+            return str(kind)
+    return "any"

@@ -1,0 +1,119 @@
+"""Serving on standard input and output.
+
+The SDK does the protocol. Its own streams hop to a thread for every line, and it cancels the requests
+in flight when input ends. These do neither, so piped requests all get their replies.
+"""
+
+import asyncio
+import os
+import select
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from mcp.server.stdio import stdio_server
+
+from skillward.conversation import Conversation
+from skillward.mcp.server import build_server
+
+MAX_LINE = 128_000_000
+_STARTING = 60.0  # allowed on top of the longest timeout, for the last replies after input has ended
+
+
+class _Cancelled(msgspec.Struct, rename="camel"):
+    request_id: int | str | None = None
+
+
+class _Envelope(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    params: _Cancelled | None = None
+
+
+_decode = msgspec.json.Decoder(_Envelope).decode
+
+
+def _envelope(line: str | bytes) -> _Envelope:
+    with suppress(ValueError, RecursionError):
+        return _decode(line)
+    return _Envelope()  # the SDK says what is wrong with it
+
+
+class _Pipes:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._unanswered: Counter[str] = Counter()
+        self._answered = asyncio.Event()
+        self._writable = select.poll()
+        self._writable.register(1, select.POLLOUT)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in _lines():
+            message = _envelope(line)
+            if message.method and message.id is not None:
+                self._unanswered[str(message.id)] += 1
+            elif message.method == "notifications/cancelled" and message.params:
+                self._settle(message.params.request_id)
+            yield line.decode(errors="replace")
+        self._answered.clear()
+        if self._unanswered:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), self._patience)
+
+    async def write(self, line: str) -> None:
+        data = line.encode()
+        if len(data) <= select.PIPE_BUF and self._writable.poll(0):
+            _write_all(data)
+        else:
+            await asyncio.to_thread(_write_all, data)
+        if (message := _envelope(data)).method is None:
+            self._settle(message.id)
+
+    async def flush(self) -> None:
+        """Nothing is buffered."""
+
+    def _settle(self, id: object) -> None:
+        self._unanswered[str(id)] -= 1
+        if self._unanswered[str(id)] <= 0:
+            del self._unanswered[str(id)]
+        if not self._unanswered:
+            self._answered.set()
+
+
+def _write_all(data: bytes) -> None:
+    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
+        output.write(data)
+
+
+async def _lines() -> AsyncIterator[bytes]:
+    """Lines of standard input. Of one past `MAX_LINE`, only a stub comes, which the SDK refuses."""
+    loop, ready, pending = asyncio.get_running_loop(), asyncio.Event(), bytearray()
+    try:
+        loop.add_reader(0, ready.set)
+        watched = True
+    except PermissionError:  # a file, which is always ready
+        watched = False
+    while True:
+        while watched and not select.select([0], [], [], 0)[0]:
+            ready.clear()
+            await ready.wait()
+        chunk = os.read(0, 1 << 16)
+        *ends, rest = (chunk or b"\n").split(b"\n")
+        for end in ends:
+            line, pending = bytes(pending + end), bytearray()
+            if line.strip():
+                yield line if len(line) <= MAX_LINE else b"a line past the size limit"
+        if not chunk:
+            loop.remove_reader(0)
+            return
+        if len(pending) <= MAX_LINE:
+            pending += rest
+
+
+async def serve(chat: Conversation) -> None:
+    server = build_server(chat)
+    pipes: Any = _Pipes(_STARTING + max((tool.timeout for tool in chat.tools()), default=0))
+    async with stdio_server(pipes, pipes) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
