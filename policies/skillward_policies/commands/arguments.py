@@ -10,8 +10,8 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from skillward_policies.commands.grammars import Grammar, Option
-from skillward_policies.commands.words import Refusal, Word, Words, quote, unknown
+from skillward_policies.commands.grammars import Grammar
+from skillward_policies.commands.words import Refusal, Word, Words
 
 _MAX_READINGS = 16
 _NO_OPTIONS = Grammar()
@@ -153,6 +153,9 @@ class _Parser:
 
     def _option(self, word: Word, doubted: bool) -> None:
         flag, equals, _ = word.start.partition("=")
+        if self.grammar.loose and equals:  # npm reads `--silent=publish` as `--silent publish`.
+            self.rest.appendleft(word.after(len(flag) + 1))
+            word, equals = Word(flag), ""
         if self.grammar.loose and len(flag) > 2 and not flag.startswith("--"):
             self._flag("-" + flag.lstrip("-"), word, None, doubted=True)
         if not flag.startswith("--"):
@@ -163,7 +166,7 @@ class _Parser:
             self._flag(flag, word, None, doubted)
         else:
             self._unknown_option(word)
-        self.in_doubt |= word.many or self.grammar.loose and bool(equals) and not self.grammar.named(flag)
+        self.in_doubt |= word.many
 
     def _cluster(self, word: Word, doubted: bool) -> None:
         for end, letter in enumerate(word.start[1:], start=2):
@@ -216,18 +219,18 @@ class _Parser:
     def _add_implied(self) -> None:
         facts = self.reading.facts
         for pattern, meaning in self.grammar.implies.items():
-            meanings = []
-            if " " in pattern:
-                meanings += [meaning] * all(_fact(part) in facts for part in pattern.split())
-            else:
-                matches = (re.fullmatch(pattern, fact.removeprefix("=")) for fact in facts)
-                meanings += [match.expand(meaning) for match in matches if match]
+            matches = [re.fullmatch(pattern, fact.removeprefix("="), re.DOTALL) for fact in facts]
+            meanings = [match.expand(meaning) for match in matches if match]
+            if " " in pattern and all(_fact(part) in facts for part in pattern.split()):
+                meanings.append(meaning)
             for part in " ".join(meanings).split():
                 facts.update([_fact(part)], *(option.spellings for option in self.grammar.named(part)))
-            for word in self.reading.operands:
-                if not word.known and (not word.prefix or re.fullmatch(pattern, word.prefix + "x")):
-                    spellings = [name for option in self.grammar.named(meaning) for name in option.spellings]
-                    self.reading.guesses += [Guess(name, name, word) for name in spellings]
+        # A word that starts like `+branch` or `:branch`, or in an unknown way, may imply any of them.
+        hidden = (word for word in self.reading.operands if not word.known and word.prefix[:1] in "+:")
+        if word := next(hidden, None):
+            for meaning in self.grammar.implies.values():
+                names = [name for option in self.grammar.named(meaning) for name in option.spellings]
+                self.reading.guesses += [Guess(name, name, word) for name in names or [_fact(meaning)]]
 
 
 def _fact(argument: str) -> str:
@@ -253,41 +256,3 @@ def _add_operand(reading: Reading, word: Word) -> None:
 
 def _add_anything(reading: Reading, word: Word) -> None:
     reading.guesses += [Guess("-", "", word), Guess("=", "", word)]
-
-
-def leading_options(name: str, grammar: Grammar, words: Words) -> tuple[dict[str, list[Word]], Words]:
-    """Split the options of a wrapper or builtin from what follows. Nothing may be in doubt here."""
-    found: dict[str, list[Word]] = {}
-    rest = deque(words)
-    while rest and rest[0].could_be_option():
-        word = rest.popleft()
-        if word.is_one_of("--"):
-            break
-        option, value = _last_option(name, grammar, word, found)
-        if option.needs_value and value is None and rest:
-            value = rest.popleft()
-        if value is not None and value.many:
-            raise unknown(value, "more than one argument")
-        found.setdefault(option.spellings[0], []).extend([] if value is None else [value])
-    return found, list(rest)
-
-
-def _last_option(
-    name: str, grammar: Grammar, word: Word, found: dict[str, list[Word]]
-) -> tuple[Option, Word | None]:
-    """The option that ends a word, and its attached value. Earlier ones in a cluster go into `found`."""
-    long, equals, _ = word.start.partition("=")
-    if long.startswith("--"):
-        flags = [(long, len(long) + 1 if equals else None)]
-    else:
-        flags = [(f"-{letter}", end) for end, letter in enumerate(word.start[1:], start=2)]
-    for index, (flag, end) in enumerate(flags, start=1):
-        options = grammar.named(flag)
-        if len(options) != 1:
-            raise Refusal(f"the option {quote(flag)} of {name} cannot be checked; leave it out")
-        if options[0].may_have_value and end is not None and (equals or end < len(word.start)):
-            return options[0], word.after(end)
-        if index == len(flags) and word.known:
-            return options[0], None
-        found.setdefault(options[0].spellings[0], [])
-    raise unknown(word, f"an option of {name}")

@@ -10,11 +10,11 @@ from skillward_policies.commands.words import Refusal, Word, quote
 
 # Too many settings name a command, an alias or another file of settings to list those instead.
 _HARMLESS_SETTING = re.compile(
-    r"(?:user|author|committer|color|advice|log|status|gc|safe|pull|fetch)\.[^=]+"
+    r"(?:user|author|committer|color|advice|log|status|safe)\.[^=]+|gc\.auto|pull\.(?:ff|rebase)"
     r"|core\.(?:autocrlf|eol|filemode|ignorecase|longpaths|quotepath|safecrlf|symlinks|whitespace|abbrev)"
     r"|(?:commit|tag)\.gpgsign|init\.defaultbranch|push\.(?:default|autosetupremote)|protocol\.version"
     r"|merge\.(?:ff|conflictstyle)|rebase\.auto(?:squash|stash)|diff\.(?:renames|algorithm|noprefix)"
-    r"|blame\.ignorerevsfile|http\.postbuffer",
+    r"|blame\.ignorerevsfile|http\.postbuffer|fetch\.prune",
     re.IGNORECASE,
 )
 _HARMLESS_COMMAND = re.compile(r"(?:core\.(?:pager|editor)|sequence\.editor)=(?:cat|true|:|)", re.IGNORECASE)
@@ -74,24 +74,17 @@ def _check_setting(word: Word) -> None:
 
 
 def _check_config(reading: Reading) -> None:
+    """`git config` may read any setting, and write a harmless one."""
     operands = reading.operands
-    if any(f"config {flag}=" in reading.certain for flag in ("-l", *_READS_SETTINGS)):
+    action = operands[0].text if operands and f"0={operands[0].text}" in reading.certain else ""
+    reads = action in ("get", "list", "unset") or (len(operands) == 1 and "." in action)
+    # An option that the table lacks could undo these, as `--no-get` does.
+    if reading.complete and (reads or reading.facts & _READS_SETTINGS):
         return
-    if reading.complete and len(operands) == 1 and "." in operands[0].text:
-        return
-    if (
-        operands
-        and operands[0].is_one_of("get", "list", "unset")
-        and f"0={operands[0].text}" in reading.certain
-    ):
-        return
-    place = 1 if operands and operands[0].is_one_of("set") else 0
+    place = 1 if action == "set" else 0
     key = operands[place].text if len(operands) > place else "git config"
     if f"{place}={key}" not in reading.certain or not _HARMLESS_SETTING.fullmatch(key):
         raise _gets_around(key)
-    # `--rename-section user.x alias` would move a harmless setting to where it is not.
-    if any(guess.prefix.startswith("--") for guess in reading.guesses):
-        raise _gets_around("git config")
 
 
 def _gets_around(what: str) -> Refusal:

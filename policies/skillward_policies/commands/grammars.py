@@ -60,8 +60,9 @@ def _aliases(**names: str) -> dict[str, str]:
 _TALK = " -q,--quiet -v,--verbose"
 _PIP = (
     "-h,--help -V,--version --isolated --require-virtualenv --no-input --no-cache-dir --no-color --python= "
-    "--disable-pip-version-check --log,--log-file,--local-log= --proxy= --retries= --timeout,--default-timeout= "
-    "--exists-action= --trusted-host= --cert= --client-cert= --cache-dir=" + _TALK
+    "--disable-pip-version-check --log,--log-file,--local-log= --proxy= --retries= "
+    "--timeout,--default-timeout= --exists-action= --trusted-host= --cert= --client-cert= "
+    "--cache-dir=" + _TALK
 )
 _PIP_FETCH = (
     _PIP + " -r,--requirement= -c,--constraint= -e,--editable= -i,--index-url,--pypi-url= --extra-index-url= "
@@ -84,7 +85,7 @@ GRAMMARS: Mapping[str, Grammar] = {
     "nohup": _wrapper(""),
     "setsid": _wrapper("-c,--ctty -f,--fork -w,--wait"),
     "stdbuf": _wrapper("-i,--input= -o,--output= -e,--error="),
-    "sudo": _wrapper("-u,--user= -g,--group= -n,--non-interactive -H,--set-home -E,--preserve-env=?"),
+    "sudo": _wrapper("-u,--user= -g,--group= -n,--non-interactive -H,--set-home -E --preserve-env=?"),
     "taskset": _wrapper("-c,--cpu-list -a,--all-tasks", 1),
     "time": _wrapper("-p,--portability -f,--format= -o,--output= -a,--append" + _TALK),
     "timeout": _wrapper("-s,--signal= -k,--kill-after= --preserve-status --foreground -v,--verbose", 1),
@@ -123,8 +124,8 @@ GRAMMARS: Mapping[str, Grammar] = {
     ),
     "chown": Grammar("-R,--recursive -c,--changes -f,--silent,--quiet -v,--verbose -h,--no-dereference"),
     "git": Grammar(
-        "-C= -c= --git-dir= --work-tree= --namespace= --config-env= --exec-path=? -p,--paginate -P,--no-pager "
-        "--bare --no-replace-objects --literal-pathspecs --no-optional-locks -v,--version -h,--help",
+        "-C= -c= --git-dir= --work-tree= --namespace= --config-env= --exec-path=? -p,--paginate --bare "
+        "-P,--no-pager --no-replace-objects --literal-pathspecs --no-optional-locks -v,--version -h,--help",
         aliases=_aliases(add="stage", blame="annotate", init="init-db"),
         subcommands={
             "add": Grammar("-A,--all -f,--force -u,--update -p,--patch -n,--dry-run -v,--verbose"),
@@ -140,8 +141,8 @@ GRAMMARS: Mapping[str, Grammar] = {
                 "--author= --date= -C,--reuse-message= --allow-empty --no-edit -e,--edit" + _TALK
             ),
             "config": Grammar(
-                "--global --system --local --worktree -f,--file= -l,--list --get --get-all --get-regexp --add "
-                "--replace-all --unset --unset-all --show-origin --bool --int --type= -z,--null"
+                "--global --system --local --worktree -f,--file= -l,--list --get --get-all --get-regexp "
+                "--add --replace-all --unset --unset-all --show-origin --bool --int --type= -z,--null"
             ),
             "difftool": Grammar("-x,--extcmd="),
             "fetch": Grammar("-f,--force -p,--prune -t,--tags --all --depth= --upload-pack=" + _TALK),

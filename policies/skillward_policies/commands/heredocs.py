@@ -7,6 +7,7 @@ from skillward_policies.commands.scanner import Scanner
 
 _LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.)*+", re.DOTALL)
+_CONTINUATION = re.compile(r"\\\n\t*")
 _INERT = re.compile(r"(?:[^\\$`]|\\.)*+", re.DOTALL)
 _CLOSES = re.compile(r"[ \t\n]*\)")
 
@@ -40,7 +41,7 @@ def read_bodies(scanner: Scanner, documents: list[HereDocument], in_substitution
 def _find_end(scanner: Scanner, document: HereDocument, in_substitution: bool) -> tuple[int, int]:
     at = scanner.at
     while match := (_CONTINUED_LINE if document.expands else _LINE).match(scanner.text, at):
-        line = match[0].replace("\\\n", "")
+        line = _CONTINUATION.sub("", match[0])
         line = line.lstrip("\t") if document.strips_tabs else line
         if line == document.delimiter and "\n" not in match[0]:
             return match.span()

@@ -14,7 +14,8 @@ _ANY_CODE = {
     "package managers": "bundle composer conda gem hatch npm npx pdm pip pipx pnpm poetry uv uvx yarn",
     "runners of project code": "eslint ipython jest jupyter mypy nox pre-commit pytest tox tsx vitest",
     "wrappers that are not judged through": (
-        "bwrap chroot docker ltrace nsenter parallel podman prlimit screen script setpriv strace su tmux unshare"
+        "bwrap chroot docker ltrace nsenter parallel podman prlimit screen script setarch setpriv strace su "
+        "tmux unshare valgrind xvfb-run"
     ),
 }
 _NAMES = frozenset(" ".join(_ANY_CODE.values()).split())

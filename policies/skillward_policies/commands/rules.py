@@ -37,7 +37,7 @@ _BLANKS = re.compile(r"[ \t]*")
 _UNREADABLE = re.compile("[\0\x01\x7f\ud800-\udfff]")
 _UNPASSABLE = re.compile("[\0\ud800-\udfff]")
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "for", "select", "in", "do", "done"}
-_KEYWORDS |= {"case", "esac", "function", "coproc", "{", "}", "!"}
+_KEYWORDS |= {"case", "esac", "function", "coproc", "{", "}", "!", "[["}
 
 
 def check_rule(text: str) -> None:
@@ -213,8 +213,8 @@ class _Judgement:
             if match and match.cause:
                 raise Refusal(
                     f"{quote(match.cause.text)} is known only at run time and could make it "
-                    f"{quote(match.rule)}, which is denied by {{rule}}; write it out, or put -- or ./ before "
-                    "file names",
+                    f"{quote(match.rule)}, which is denied by {{rule}}; write it out, or start file "
+                    'names with ./ (as in "./$name" or ./*.txt)',
                     subject=spell(words),
                     rule="commands.deny",
                 )
@@ -233,7 +233,7 @@ class _Judgement:
             wanted = spell(words)
         reason = f"add {quote(wanted)} to {{rule}} to allow it"
         if index:
-            reason = f"only some uses of {quote(words[0].text)} are allowed, with their words written out; {reason}"
+            reason = f"it fits no rule for {quote(words[0].text)}; {reason}"
         self.not_allowed = Refusal(reason, subject=spell(words) if index else wanted)
 
     def _check_git(self, words: Words, found: list[Reading]) -> None:

@@ -28,6 +28,7 @@ _OPERAND_TEXT = re.compile(
     r"""[^\\'"$`{}<>]+|[<>](?![(\\])|\\[^\n]|"(?:[^\\'"$`{}<>]|\$\w|\$\{\w+\})*+"|'[^\\'"$`{}<>]*'"""
 )
 _BRACE_RANGE = re.compile(r"\{[0-9]+\.\.[0-9]+\}")
+_MIXED_RANGE = re.compile(r"\{(?:[A-Z]\.\.[a-z]|[a-z]\.\.[A-Z])")
 _ASSIGNED_TILDE = re.compile(rf"{NAME}\+?=(?:[^~]*:)?(?=~)")
 _HIDDEN = "\0"  # Stands for a quoted character where only unquoted ones matter. No line holds it.
 
@@ -125,7 +126,8 @@ class Scanner:
         parts = [_Part(_Kind.QUOTED, "")]
         while not self.sees('"'):
             if self.sees("$", "`"):
-                parts.append(self.expansion(quoted=True))
+                part = self.expansion(quoted=True)
+                parts.append(_Part(_Kind.QUOTED, "$") if part.kind is _Kind.BARE else part)
             elif self.sees("\\"):
                 pair = self.text[self.at : self.at + 2]
                 self.at += len(pair)
@@ -154,7 +156,9 @@ class Scanner:
             self._braced()
         elif not self.take(_PARAMETER):
             self.at += 1
-            return _Part(_Kind.QUOTED, "$")
+            return _Part(_Kind.BARE, "$")
+        elif self.text[start + 1] in "#?$!":
+            return _Part(_Kind.NUMBER)
         # "$@" and "${list[@]}" give several arguments in spite of their quotes.
         return _Part(_Kind.VALUE if quoted and "@" not in self.text[start : self.at] else _Kind.FIELDS)
 
@@ -203,12 +207,16 @@ def _assemble(source: str, parts: list[_Part], splits: bool) -> Word:
     kinds = {part.kind for part in parts if part.text}
     text = "".join(part.text for part in parts)
     bare = "".join(part.text if part.kind is _Kind.BARE else _HIDDEN * len(part.text) for part in parts)
-    if splits and _Kind.FIELDS in kinds:
-        return Word(source, known=False, many=True)
+    # Braces expand first, and may assemble an expansion: `{$,}{x@P}`, or a backquote out of `{Z..a}`.
+    if "{" in bare and ("$" in bare or _MIXED_RANGE.search(bare)):
+        raise Refusal(f"the braces in {quote(source)} could expand into code; put them in quotes")
+    # A line may set IFS to a digit, so even a number is split unless it is quoted.
+    numbers_split = _Kind.NUMBER in kinds and not (source.count('"') == 2 and source[0] == source[-1] == '"')
+    if splits and (_Kind.FIELDS in kinds or numbers_split):
+        return Word(source, known=False, many=True, number=text == _HIDDEN and kinds == {_Kind.NUMBER})
 
     patterns = _pattern_marks(bare) if splits else []
-    # An operator may set IFS to digits, so an unquoted number may be split too.
-    many = bool(patterns) or (splits and _Kind.NUMBER in kinds and not source.startswith('"'))
+    many = bool(patterns)
     marks = patterns + [at for at in (text.find(_HIDDEN), text.rfind(_HIDDEN)) if at >= 0]
     if source == "~" or source.startswith("~/"):
         if marks:

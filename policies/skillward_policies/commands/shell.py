@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from skillward_policies.commands.arguments import leading_options
 from skillward_policies.commands.grammars import GRAMMARS
+from skillward_policies.commands.options import leading_options
 from skillward_policies.commands.variables import note_split, variable_name
 from skillward_policies.commands.words import (
     ANY_TEXT,
@@ -20,7 +20,7 @@ from skillward_policies.commands.words import (
 )
 from skillward_policies.commands.wrappers import assigned_value, joined_line, shell_settings
 
-_HARMLESS = {":", "[[", "break", "cd", "continue", "dirs", "echo", "exit", "false", "popd", "pushd", "pwd"}
+_HARMLESS = {":", "break", "cd", "continue", "dirs", "echo", "exit", "false", "popd", "pushd", "pwd"}
 _HARMLESS |= {"return", "shift", "times", "true", "type", "umask"}
 _CHECKED = {"[", "printf", "set", "test"}
 _WITH_OPTIONS = {"builtin", "command", "eval", "exec", "export", "mapfile", "read", "readarray", "readonly"}
@@ -28,11 +28,11 @@ _WITH_OPTIONS |= {"shopt", "trap", "unset", "wait"}
 _REFUSED = {
     name: reason
     for names, reason in {
-        ". source": "runs a file that cannot be checked; run its commands, or the programs it sets up, directly",
+        ". source": "runs a file that cannot be checked; call programs directly, as in .venv/bin/python",
         "alias enable hash unalias": "changes what a name means; write the command out",
         "declare local typeset": "can evaluate text as code; use NAME=value or export",
         "let": "can evaluate text as code; use $((...))",
-        "bind compgen complete compopt fc getopts history jobs": "can run or assign hidden text; leave it out",
+        "bind compgen complete compopt fc getopts history jobs": "can run hidden text; leave it out",
     }.items()
     for name in names.split()
 }
@@ -40,7 +40,7 @@ _REFUSED = {
 BUILTINS = frozenset(_HARMLESS | _CHECKED | _WITH_OPTIONS | _REFUSED.keys())
 
 _SAFE_SHOPTS = ("dotglob", "failglob", "globstar", "inherit_errexit", "lastpipe", "nullglob")
-_STORES_COUNT = re.compile(r"%[^%A-Za-z]*[hjlLtz]*n")
+_STORES_COUNT = re.compile(r"%[-+ #'*.0-9]*[hjlLtz]*n")
 
 
 def run_by_builtin(name: str, words: Words, effects: Effects, *, posix: bool) -> Iterator[Command | Line]:
@@ -53,7 +53,7 @@ def run_by_builtin(name: str, words: Words, effects: Effects, *, posix: bool) ->
         _printf(words, effects)
     elif name in ("[", "test"):
         _test(words, effects)
-    elif name == "wait" and all(word.text in ("$!", '"$!"') or note_split(word, effects) for word in words):
+    elif name == "wait" and all(note_split(word, effects) for word in words):
         return
     elif name == "export" or name == "readonly":
         _export(leading_options(name, GRAMMARS[name], words)[1], effects)

@@ -1,8 +1,8 @@
 """Finds every simple command in a line.
 
 tree-sitter gives the structure: lists, pipes, loops and where each substitution ends. It cannot be trusted
-with words. It files `push` in `git >f push` under the redirection, splits `pu\\<newline>sh` in two, and misses
-backquotes in here documents. So a cursor follows the tree and reads each word again by bash's rules:
+with words. It files `push` in `git >f push` under the redirection, splits a word at a line continuation, and
+misses backquotes in here documents. So a cursor follows the tree and reads each word again by bash's rules:
 
 1. Every character is passed by the cursor, as a blank, a comment, a token that the tree names, or a word.
 2. Wherever the cursor and the tree fall out of step, the line is refused.
@@ -38,7 +38,7 @@ _BLOCKS |= {"for_statement", "c_style_for_statement"}
 _SIMPLE = {"command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
 _SIMPLE |= {"test_command", "file_redirect", "heredoc_redirect", "herestring_redirect"}
 
-_END = r"(?![^ \t\n;&|()<>])"
+_END = r"(?=[ \t\n;&|()]|[<>](?![(\\])|\\\n[ \t]|\Z)"
 _RESERVED = re.compile(
     rf"(?:if|then|elif|else|fi|while|until|for|select|in|do|done|case|esac|function|coproc|[{{}}!]|\[\[){_END}"
 )
@@ -47,10 +47,11 @@ _OPERATOR = re.compile(r";;&|;;|;&|;|&&|&(?!>)|\|\||\|&|\||\((?!\()|\)")
 _BLANKS = re.compile(r"(?:[ \t]|(?<=[ \t\n])\\\n|\\\n(?=[ \t]))*+")
 _COMMENT = re.compile(r"#[^\n]*")
 _REDIRECTION = re.compile(r"(?:[0-9](?=[<>]))?(<<<|<<-|<<|<&|>&|>>|>\||<>|&>>|&>|[<>](?!\())")
-_ODD_DESCRIPTOR = re.compile(r"(?:[0-9]{2,}|\{[^ \t\n<>]*\})[<>]")
+_ODD_DESCRIPTOR = re.compile(r"[0-9]{2,}|\{.+\}", re.DOTALL)
 _DESCRIPTOR = re.compile(rf"(?:[0-9]+|-|/dev/null){_END}")
 _DELIMITER = re.compile(rf"""(?:(\w[\w.-]*)|\\(\w[\w.-]*)|'([\w. -]+)'|"([\w. -]+)"){_END}""")
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
+_ARRAY_END = re.compile(rf"\){_END}")
 _SUBSCRIPTED = re.compile(rf"{NAME}\[")
 _TIME = re.compile(rf"time(?:[ \t]+-p)?{_END}")
 _EXPORT = re.compile(r"(?:export|readonly)[ \t]")
@@ -93,6 +94,7 @@ class _Reader(Scanner):
         self.documents: list[HereDocument] = []
         self.document_ends: set[int] = set()
         self.in_substitution = False
+        self.token_before = ""
 
     def follow(self, nodes: list[Node]) -> None:
         # A stack, because `a && b && c ...` is a tree as deep as the list is long.
@@ -108,13 +110,15 @@ class _Reader(Scanner):
             elif node.end_byte <= self.at:
                 continue
             elif node.type in _SEQUENCES or (node.start_byte < self.at and node.type in _SIMPLE):
-                pending += node.children[::-1] if node.type != "case_item" else self._patterns(node)[::-1]
+                if node.type == "case_item":
+                    self._patterns()
+                pending += node.children[::-1]
             elif node.start_byte != self.at:
                 raise self.unsupported()
             elif node.type in _BLOCKS:
                 self._block(node)
             elif node.type in _SIMPLE:
-                self._condition() if self.sees("[[ ") else self._simple_command()
+                self._simple_command()
                 pending += node.children[::-1]  # Whatever the cursor did not cover is refused there.
             elif node.type == "function_definition":
                 raise Refusal("a function changes what a name means; write its commands out")
@@ -136,6 +140,7 @@ class _Reader(Scanner):
         if not token or token[0] != node.type or self.text.startswith("!(", node.start_byte):
             self.at = node.start_byte
             raise self.unsupported()
+        self.token_before = node.type
 
     def _block(self, node: Node) -> None:
         self.depth += 1
@@ -166,8 +171,11 @@ class _Reader(Scanner):
         values = self._words() if self.take(_IN) else [ANY_TEXT]
         self.effects.assigned += [(name, value) for value in values]
 
-    def _patterns(self, item: Node) -> list[Node]:
-        """Read `a|b)` in a case statement, and return the nodes of the branch."""
+    def _patterns(self) -> None:
+        """Read `a|b)` in a case statement."""
+        if self.token_before not in ("in", ";;", ";&", ";;&"):
+            raise self.unsupported()
+        self.token_before = ""
         self.at += self.sees("(")
         while True:
             patterns = self._words()
@@ -175,7 +183,7 @@ class _Reader(Scanner):
                 raise self.unsupported()
             self.at += 1
             if self.text[self.at - 1] == ")":
-                return item.children
+                return
 
     def _more_words(self) -> bool:
         self.take(_BLANKS)
@@ -190,14 +198,16 @@ class _Reader(Scanner):
         return words
 
     def _simple_command(self) -> None:
+        if self.sees("[[ "):
+            self._condition()
+            return
         if self.take(_TIME):
             self.commands.append(Command([Word("time")], in_shell=True))
             self.take(_BLANKS)
         words: list[Word] = []
         exports = bool(_EXPORT.match(self.text, self.at)) and not self.posix
         while self._more_words() or _REDIRECTION.match(self.text, self.at):
-            if _ODD_DESCRIPTOR.match(self.text, self.at):
-                raise self.unsupported("use a descriptor from 0 to 9")
+            start = self.at
             if redirection := self.take(_REDIRECTION):
                 self._redirection(redirection[1])
             elif words:
@@ -208,6 +218,9 @@ class _Reader(Scanner):
                 raise self.unsupported()
             else:
                 words.append(self.word())
+            # To bash these are no arguments, and `{name}>file` assigns to a variable.
+            if self.sees("<", ">") and _ODD_DESCRIPTOR.fullmatch(self.text, start, self.at):
+                raise self.unsupported("use a descriptor from 0 to 9")
         if self.sees("("):
             raise self.unsupported("quote the parenthesis")
         if words:
@@ -224,8 +237,11 @@ class _Reader(Scanner):
         while self._more_words() or self.sees("\n"):
             if self.sees("[") or self.documents:  # `[subscript]=value` is arithmetic.
                 raise self.unsupported()
-            self.skip_lines() if self.sees("\n") else self.word()
-        self.need(re.compile(rf"\){_END}"))
+            if self.sees("\n"):
+                self.skip_lines()
+            else:
+                self.word()
+        self.need(_ARRAY_END)
         self.effects.assigned.append((name, ANY_TEXT))
 
     def _redirection(self, operator: str) -> None:
@@ -260,10 +276,9 @@ class _Reader(Scanner):
                     break
             else:
                 raise self.unsupported("keep the condition on one line")
-        if level:  # Inside a pattern's parentheses, `]]` ends nothing.
+        if level or self.text[start - 1] not in " \t":  # As part of a pattern, `]]` ends nothing.
             raise self.unsupported()
         note_condition(words, self.effects)
-        self.commands.append(Command([Word("[[")], in_shell=True))
 
     def substitution(self) -> None:
         start = self.at

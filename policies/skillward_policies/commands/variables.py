@@ -2,7 +2,8 @@
 
 Arithmetic evaluates a variable's text, and an array subscript in that text runs its substitutions:
 `x='a[$(cmd)]'; echo $((x))` runs cmd. So a variable that is evaluated anywhere in a line may only ever be
-given numbers by that line. The environment that the line starts with is the operator's, and is trusted.
+given numbers by that line. The environment that the line starts with is the operator's and holds no such
+text, but its values can be names: with USER=root, `$((USER))` evaluates whatever the line put in `root`.
 """
 
 import re
@@ -21,26 +22,29 @@ _PROTECTED = {
         r"GIT_(?!(?:AUTHOR|COMMITTER)_(?:NAME|EMAIL|DATE)$|(?:TERMINAL_PROMPT|OPTIONAL_LOCKS|MERGE_AUTOEDIT"
         r"|LFS_SKIP_SMUDGE|TRACE|COMMIT|SHA|BRANCH|TAG|REF|REV|HASH|VERSION)$)\w+"
     ),
-    "names a command for other programs to run": r"(?:MAN)?PAGER|EDITOR|VISUAL|SSH_ASKPASS|LESS(?:OPEN|CLOSE)",
+    "names a command for programs to run": r"(?:MAN)?PAGER|EDITOR|VISUAL|SSH_ASKPASS|LESS(?:OPEN|CLOSE)",
 }
 _HARMLESS_COMMAND = re.compile(r"(?:GIT_(?:SEQUENCE_)?|MAN)?(?:PAGER|EDITOR)")
 _LOCALE = re.compile(r"LANG|LC_ALL|LC_CTYPE")
 _SAFE_LOCALE = re.compile(r"|C|POSIX|\w+\.(?i:utf-?8)")
 _SET_BY_BASH = re.compile(r"_|BASH_.*|(?:OLD)?PWD|DIRSTACK|REPLY|OPTARG|MAPFILE|FUNCNAME|SUDO_COMMAND")
+_NOT_INHERITED = re.compile(
+    r"(?!\w*_proxy$|npm_)[a-z_][a-zA-Z0-9_]*|S?RANDOM|SECONDS|LINENO|E?UID|PIPESTATUS"
+)
 
 # An expansion may not touch a name or another expansion: together they would spell a third name.
 _TERM = re.compile(
     rf"(?:[0-9]\w*|\$?({NAME})|\$\{{({NAME})\}}|\$\{{#{NAME}(?:\[[@*]\])?\}}|\$[#?$])(?![\w$])"
-    r"|[-+*/%<>=!&|^~?:,;() \t]",
+    r"|[-+*/%<>=!&|^?:,;() \t]",
     re.ASCII,
 )
 _ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
-_LONE_VARIABLE = re.compile(rf"\$({NAME})|\$\{{({NAME})\}}|\$[#?$]|\$\{{#{NAME}(?:\[[@*]\])?\}}")
+_LONE_VARIABLE = re.compile(rf"\$({NAME})|\$\{{({NAME})\}}|\$\{{#{NAME}(?:\[[@*]\])?\}}")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
 def note_arithmetic(expression: str, effects: Effects) -> None:
-    names = set()
+    names: set[str] = set()
     at = 0
     while at < len(expression):
         term = _TERM.match(expression, at)
@@ -62,16 +66,16 @@ def note_condition(words: Words, effects: Effects) -> None:
         if word.is_one_of(*_COMPARISONS):
             for side in (before, after):
                 if not side.number:
-                    note_arithmetic(side.text if side.known else side.text.replace('"', ""), effects)
+                    note_arithmetic(side.text if side.known else side.text.strip('"'), effects)
         elif word.is_one_of("-v", "-R"):
             variable_name(after)
 
 
 def note_split(word: Word, effects: Effects) -> bool:
-    """Whether an unquoted word is a number or a lone variable, which from now on must not hold text."""
-    lone = _LONE_VARIABLE.fullmatch(word.text)
+    """Whether a word is a number, or a lone variable that the line may then not fill with text."""
+    lone = None if word.known else _LONE_VARIABLE.fullmatch(word.text.strip('"'))
     if lone:
-        effects.evaluated.update(filter(None, lone.groups()))
+        effects.split.update(filter(None, lone.groups()))
     return bool(lone) or word.number
 
 
@@ -87,11 +91,16 @@ def check_effects(effects: Effects) -> None:
         _check_assignment(name, value)
         if not value.number:
             text_holders.add(name)
-    for name in sorted(effects.evaluated):
+    for name in sorted(effects.evaluated | effects.split):
         if name in text_holders or _SET_BY_BASH.fullmatch(name):
             raise Refusal(
                 f"{quote(name)} may hold text, which arithmetic or an unquoted test could run as a command; "
                 "put it in double quotes inside [ ... ], or use expr"
+            )
+        if text_holders and name in effects.evaluated and not _NOT_INHERITED.fullmatch(name):
+            raise Refusal(
+                f"{quote(name)} may come from the environment and name another variable, which arithmetic "
+                "would evaluate; use a lower-case variable"
             )
 
 

@@ -81,7 +81,8 @@ class Effects:
     """What a line does with variables, at any depth and in no order, since loops and jobs have none."""
 
     assigned: list[tuple[str, Word]] = field(default_factory=list)
-    evaluated: set[str] = field(default_factory=set)
+    evaluated: set[str] = field(default_factory=set)  # By arithmetic.
+    split: set[str] = field(default_factory=set)  # Into arguments of a builtin that trusts them.
 
 
 ANY_TEXT = Word("its input", known=False)

@@ -1,12 +1,11 @@
 """Programs that start another command: shells, `find`, `xargs`, `env` and their kin."""
 
-import os.path
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from skillward_policies.commands.arguments import leading_options
 from skillward_policies.commands.grammars import GRAMMARS
+from skillward_policies.commands.options import leading_options
 from skillward_policies.commands.words import (
     ANY_TEXT,
     Command,
@@ -162,7 +161,7 @@ def _find(words: Words) -> Iterator[Command]:
         if inside:
             inside = not word.could_be(";", "+")
         elif word.is_one_of(*_FIND_RUNS):
-            yield _find_action(words, at + 1, start if word.text in ("-exec", "-ok") else "./")
+            yield _find_action(words, at + 1, start if word.text in ("-exec", "-ok") else ".")
             # -fprintf alone takes two values, and so could swallow both `-exec` and a program's name.
             inside = not (at and words[at - 1].could_be("-fprintf"))
         elif word.could_be(*_FIND_RUNS) and at + 1 < last_end and not words[at + 1].start.startswith("-"):
@@ -180,14 +179,10 @@ def _find_action(words: Words, first: int, start: str) -> Command:
 
 
 def _path_start(words: Words) -> str:
-    """What every path that find reports begins with."""
-    if any(word.could_be("-files0-from") for word in words) or (
-        words and re.match("-[HLPDO-]", words[0].start)
-    ):
-        return ""
-    roots = []
+    """The character that every path found begins with, if one is certain. It shows that `{}` is no flag."""
+    firsts = set()
     for word in words:
-        if word.could_be_option() or word.is_one_of("(", "!"):
+        if word.is_one_of("(", "!") or (word.start.startswith("-") and word.text != "-" and word.known):
             break
-        roots.append(word.start)
-    return os.path.commonprefix(roots) if roots else "."
+        firsts.add(word.start[:1])
+    return firsts.pop() if len(firsts) == 1 else ""
