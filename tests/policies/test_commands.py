@@ -258,6 +258,8 @@ def test_an_allow_rule_covers_only_what_it_names(line, allowed):
         ("ls \ud800", "Unicode"),
         ("ls " + "a" * 100_000, "longer than"),
         ("echo " + "$(echo " * 17 + ")" * 17, "levels deep"),
+        ("ls |" * 2001, "more than 2,000"),
+        ("a=( " * 20_000, "too intricate"),
         ("env " * 18 + "ls", "levels deep"),
         ("env " * 10 + "ls " + "a" * 90_000, "too much text"),
     ],

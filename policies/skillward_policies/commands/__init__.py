@@ -2,11 +2,11 @@
 
 A line passes through the modules in this order:
 
-    syntax, scanner      text -> every simple command in it, as words
-    shell, wrappers      a command -> the commands that it starts in turn
-    variables            what the line assigns, and what bash would evaluate
-    arguments, grammars  words -> subcommand, flags and operands
-    index, git, rules    those -> the rule that matches, and a Decision
+    tree, syntax, scanner   text -> every simple command in it, as words
+    shell, wrappers         a command -> the commands that it starts in turn
+    variables               what the line assigns, and what bash would evaluate
+    arguments, grammars     words -> subcommand, flags and operands
+    index, git, rules       those -> the rule that matches, and a Decision
 """
 
 from skillward_policies.commands.rules import CommandRules, check_rule

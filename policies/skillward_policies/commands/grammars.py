@@ -92,12 +92,12 @@ GRAMMARS: Mapping[str, Grammar] = {
     "watch": _wrapper("-n,--interval= -d,--differences=? -t,--no-title -e,--errexit -g,--chgexit -c,--color"),
     "xargs": _wrapper(
         "-0,--null -a,--arg-file= -d,--delimiter= -E= -e,--eof=? -I= -i,--replace=? -L= -l,--max-lines=? "
-        "-n,--max-args= -P,--max-procs= -r,--no-run-if-empty -s,--max-chars= -t,--verbose -x,--exit"
+        "-n,--max-args= -P,--max-procs= -r,--no-run-if-empty -s,--max-chars= -t,--verbose -x,--exit "
+        "-o,--open-tty"
     ),
     # Builtins
     "builtin": Grammar(),
     "command": Grammar("-v -V"),
-    "eval": Grammar(),
     "exec": Grammar(),
     "export": Grammar("-n -p"),
     "mapfile": Grammar("-t -d= -n= -s= -u="),

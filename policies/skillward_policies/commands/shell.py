@@ -22,8 +22,8 @@ from skillward_policies.commands.wrappers import assigned_value, joined_line, sh
 
 _HARMLESS = {":", "break", "cd", "continue", "dirs", "echo", "exit", "false", "popd", "pushd", "pwd"}
 _HARMLESS |= {"return", "shift", "times", "true", "type", "umask"}
-_CHECKED = {"[", "printf", "set", "test"}
-_WITH_OPTIONS = {"builtin", "command", "eval", "exec", "export", "mapfile", "read", "readarray", "readonly"}
+_CHECKED = {"[", "eval", "printf", "set", "test"}
+_WITH_OPTIONS = {"builtin", "command", "exec", "export", "mapfile", "read", "readarray", "readonly"}
 _WITH_OPTIONS |= {"shopt", "trap", "unset", "wait"}
 _REFUSED = {
     name: reason
@@ -55,15 +55,15 @@ def run_by_builtin(name: str, words: Words, effects: Effects, *, posix: bool) ->
         _test(words, effects)
     elif name == "wait" and all(note_split(word, effects) for word in words):
         return
-    elif name == "export" or name == "readonly":
+    elif name == "eval":
+        yield joined_line(words[1:] if words and words[0].is_one_of("--") else words, posix=posix)
+    elif name in ("export", "readonly"):
         _export(leading_options(name, GRAMMARS[name], words)[1], effects)
     elif name in _WITH_OPTIONS:
         options, rest = leading_options(name, GRAMMARS[name], words)
         if name in ("builtin", "command", "exec"):
             if not options:  # `command -v` only looks a name up.
                 yield Command(rest, in_shell=name != "exec")
-        elif name == "eval":
-            yield joined_line(rest, posix=posix)
         elif name == "trap":
             if rest and not rest[0].is_one_of("-"):
                 yield joined_line(rest[:1], posix=posix)

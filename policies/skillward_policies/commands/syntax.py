@@ -11,11 +11,11 @@ misses backquotes in here documents. So a cursor follows the tree and reads each
 from __future__ import annotations
 
 import re
-from functools import cache
 from typing import TYPE_CHECKING
 
 from skillward_policies.commands.heredocs import HereDocument, read_bodies
 from skillward_policies.commands.scanner import Scanner
+from skillward_policies.commands.tree import parse
 from skillward_policies.commands.variables import note_condition
 from skillward_policies.commands.words import (
     ANY_TEXT,
@@ -29,7 +29,7 @@ from skillward_policies.commands.words import (
 )
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+    from tree_sitter import Node
 
 _SEQUENCES = {"program", "list", "pipeline", "redirected_statement", "negated_command", "do_group"}
 _SEQUENCES |= {"elif_clause", "else_clause", "case_item"}
@@ -60,24 +60,10 @@ _IN = re.compile(rf"in{_END}")
 _CONDITION_OPERATOR = re.compile(r"&&|\|\|?|[()]|[<>](?!\()")
 
 
-@cache
-def _bash() -> Language:
-    import tree_sitter
-    import tree_sitter_bash
-
-    return tree_sitter.Language(tree_sitter_bash.language())
-
-
 def commands_in(line: Line, effects: Effects, depth: int) -> list[Command]:
     """Every command that the line could run, whichever branches it takes."""
-    import tree_sitter
-
     check_depth(depth)
-    # In ASCII, offsets in bytes and characters agree, and the grammar's C scanner meets no wide character.
-    source = re.sub(r"[^\t\n -~]", "_", line.text).encode()
-    root = tree_sitter.Parser(_bash()).parse(source + b"\n").root_node
-    if root.has_error:
-        raise Refusal("it does not parse as a bash line; check its quotes and brackets, or simplify it")
+    root = parse(line.text)
     reader = _Reader(line, effects, depth, root)
     reader.follow(root.children)
     reader.skip_lines()
