@@ -109,9 +109,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temp, pebble.ProcessPool(max_workers=2) as pool:
         (plugin := Path(temp, "bench.py")).write_text(PLUGIN)
-        policy = Policy(
-            plugins=[plugin], skills={"bench": {}}, wall={"namespaces": not options.no_namespaces}
-        )
+        policy = Policy(plugins=[plugin], skills={"bench": {}}, wall={"namespaces": not options.no_namespaces})
         pool.schedule(add, (1, 2)).result()
         with Host(policy, home=Path(temp, "state")) as host:
             print(f"{'':22}{'Skillward':>12}{'pebble':>12}{'ratio':>8}")

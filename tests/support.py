@@ -55,6 +55,7 @@ class Project(ExitStack):
         super().__init__()
         self.root, self.wall = root.resolve(), wall or {}
         self.ws, self.home, self.file = self.root / "ws", self.root / "home", self.root / "policy.json"
+        self.options = {"resolver": lambda name: []}  # for `Host`; no test asks the machine's own resolver
         self.ws.mkdir()
         (self.root / "skills").mkdir()
 
@@ -72,7 +73,7 @@ class Project(ExitStack):
         return self.file
 
     def host(self, skills, **top):
-        return self.enter_context(Host(self.policy(skills, **top), home=self.home))
+        return self.enter_context(Host(self.policy(skills, **top), home=self.home, **self.options))
 
     def anything(self, name="any", **rules):
         """A host with one skill that runs what it is sent."""
@@ -90,8 +91,9 @@ class Project(ExitStack):
         options = {"capture_output": True, "text": True, "env": self.environment, "timeout": 60} | options
         return subprocess.run(self.command(*arguments), **options)
 
-    def audit(self):
-        return [json.loads(line) for line in (self.home / "audit.jsonl").read_bytes().splitlines()]
+    def audit(self, event="call"):
+        records = map(json.loads, (self.home / "audit.jsonl").read_bytes().splitlines())
+        return [record for record in records if record["event"] == event]
 
 
 def run(host, code, tool="any_run"):
@@ -112,11 +114,7 @@ def refusal(result, code):
 def working_in(folder):
     """The living processes whose working directory is in `folder`, in whichever namespace they are."""
     found = psutil.process_iter(["cwd"])
-    return [
-        process
-        for process in found
-        if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(folder)
-    ]
+    return [process for process in found if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(folder)]
 
 
 def eventually(condition, seconds=20):

@@ -16,9 +16,7 @@ def test_the_tables_of_keys_follow_the_model():
 
 
 def test_the_authors_example_runs(project):
-    project.write(
-        "skills/example.py", re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/authors.md").read_text())[1]
-    )
+    project.write("skills/example.py", re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/authors.md").read_text())[1])
     assert value(project.host({"thermostat": {}}).call("thermostat_recommend", {"temperature": 31})) == 24
 
 

@@ -59,9 +59,7 @@ def test_the_wall_holds(name):
             "HYPOTHESIS_STORAGE_DIRECTORY": temp,
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        done = subprocess.run(
-            [*wrapper, *pytest_again], cwd=ROOT, env=environment, capture_output=True, text=True
-        )
+        done = subprocess.run([*wrapper, *pytest_again], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr
     assert f"walls tested: {first_wall}," in done.stdout
     assert re.search(r"= \d{3,} passed in", done.stdout)

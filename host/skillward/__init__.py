@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from skillward.approvals import Approval as Approval
+    from skillward.approvals import ask_terminal as ask_terminal
     from skillward.conversation import Conversation as Conversation
     from skillward.host import Host as Host
     from skillward.result import Error as Error
@@ -30,6 +32,7 @@ _HOMES = {
     name: module
     for module, names in {
         "skillward.skills": "Skill Tool",
+        "skillward.approvals": "Approval ask_terminal",
         "skillward.conversation": "Conversation",
         "skillward.host": "Host",
         "skillward.result": "Error Result",

@@ -3,61 +3,110 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
 from skillward.home import Home
 from skillward.result import Error
+from skillward.vault import Vault
 from skillward_plugins.protocol import Caller
+from skillward_policies.decision import Decision, Want
+from skillward_policies.grant import Grant
+from skillward_policies.masking import Mask
 
 VERSION = 1
 _MAX_TEXT, _MAX_MESSAGE, _MAX_VALUES = 1000, 2000, 100
 _encode = msgspec.json.Encoder().encode
 
 
-class Record(msgspec.Struct, gc=False):
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
     version: int
     time: datetime
     event: str
-    tool: str
     user: str | None
-    conversation: str
-    arguments: Any
     outcome: str  # "ok", or the error's code
     message: str | None
-    duration_ms: float
+    tool: str | None = None
+    conversation: str | None = None
+    arguments: Any = msgspec.UNSET
+    duration_ms: float | None = None
+    approved: bool = False
+    address: str | None = None
+    skill: str | None = None
+    rule: str | None = None
+    want: Want | None = None
+    policy: str | None = None
 
 
 class AuditLog:
-    def __init__(self, home: Home) -> None:
-        home.folder()
-        self._file = open(home.audit, "ab", buffering=0, opener=_private)  # noqa: SIM115
+    """Its methods raise OSError unless the whole record was written."""
 
-    def record(
-        self, tool: str, caller: Caller, arguments: object, error: Error | None, seconds: float
+    def __init__(self, home: Home, policy: str | None, vault: Vault) -> None:
+        home.folder()
+        self._path, self._policy, self._vault = home.audit, policy, vault
+        self._file = self._open()
+
+    def call(
+        self,
+        tool: str,
+        skill: str | None,
+        caller: Caller,
+        arguments: object,
+        error: Error | None,
+        seconds: float,
+        approved: bool,
     ) -> None:
-        """Raises OSError unless the whole record was written."""
+        mask = self._vault.mask(caller.user)
         record = Record(
             VERSION,
             datetime.now(UTC),
             "call",
-            _shorten(tool, _MAX_TEXT),
             caller.user,
-            caller.conversation,
-            _bounded(arguments, [_MAX_VALUES]),
             error.code if error else "ok",
-            _shorten(error.message, _MAX_MESSAGE) if error else None,
+            _shorten(error.message, _MAX_MESSAGE, mask) if error else None,
+            _shorten(tool, _MAX_TEXT, mask),
+            caller.conversation,
+            _bounded(arguments, [_MAX_VALUES], mask),
             round(seconds * 1000, 3),
+            approved,
+            skill=skill,
         )
-        line = _encode(record) + b"\n"
-        if self._file.write(line) != len(line):
-            raise OSError("the disk took only a part of the record")
+        if error:
+            self._add_rule(record, error.rule, error.want, mask)
+        self._append(record)
+
+    def connection(self, grant: Grant, user: str | None, address: str, decision: Decision) -> None:
+        mask = self._vault.mask(user)
+        outcome, message = "ok" if decision.allowed else "denied", _shorten(grant.explain(decision), _MAX_MESSAGE, mask)
+        record = Record(VERSION, datetime.now(UTC), "connection", user, outcome, message, skill=grant.skill)
+        record.address = _shorten(address, _MAX_TEXT, mask)
+        self._add_rule(record, decision.rule, decision.want, mask)
+        self._append(record)
 
     def close(self) -> None:
         self._file.close()
+
+    def _add_rule(self, record: Record, rule: str, want: Want | None, mask: Mask) -> None:
+        record.rule = mask.text(rule) or None
+        if want:
+            record.want, record.policy = (mask.text(want[0]), _shorten(want[1], _MAX_TEXT, mask)), self._policy
+
+    def _open(self) -> BinaryIO:
+        return open(self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600))
+
+    def _append(self, record: Record) -> None:
+        line = _encode(record) + b"\n"
+        try:
+            written = self._file.write(line)
+        except ValueError:  # the host has closed, and this is a call that it cut off
+            with self._open() as file:
+                written = file.write(line)
+        if written != len(line):
+            raise OSError("the disk took only a part of the record")
 
 
 def read(home: Home) -> Iterator[dict[str, Any]]:
@@ -66,11 +115,9 @@ def read(home: Home) -> Iterator[dict[str, Any]]:
         with home.audit.open("rb") as file:
             for line in file:
                 for start in _starts(line):
-                    try:
+                    with suppress(ValueError):
                         yield json.loads(line[start:])
-                    except ValueError:
-                        continue
-                    break
+                        break
 
 
 def _starts(line: bytes) -> Iterator[int]:
@@ -79,32 +126,28 @@ def _starts(line: bytes) -> Iterator[int]:
         yield start
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _shorten(text: str, most: int) -> str:
+def _shorten(text: str, most: int, mask: Mask) -> str:
+    text = mask.text(text)  # first, or the cut could leave half a secret
     if len(text) > most:
         text = f"{text[:most]}… [{len(text)} characters]"
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _bounded(value: Any, budget: list[int]) -> Any:
+def _bounded(value: Any, budget: list[int], mask: Mask) -> Any:
     """A copy that JSON can hold, with long text cut, and no more values than the budget has left."""
     budget[0] -= 1
     kind = type(value)
     if kind is str:
-        return _shorten(value, _MAX_TEXT)
+        return _shorten(value, _MAX_TEXT, mask)
     if value is None or kind is bool or kind is float or (kind is int and value.bit_length() < 256):
         return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        return f"[{len(value)} bytes]"
     if isinstance(value, dict | Mapping):
-        kept = {
-            _shorten(str(k), 100): _bounded(v, budget) for k, v in islice(value.items(), 100) if budget[0] > 0
-        }
+        pairs = islice(value.items(), _MAX_VALUES)
+        kept = {_shorten(str(key), 100, mask): _bounded(item, budget, mask) for key, item in pairs if budget[0] > 0}
         return kept if len(kept) == len(value) else kept | {"…": f"{len(value) - len(kept)} more"}
     if isinstance(value, list | tuple):
-        items = [_bounded(item, budget) for item in value[:_MAX_VALUES] if budget[0] > 0]
+        items = [_bounded(item, budget, mask) for item in value[:_MAX_VALUES] if budget[0] > 0]
         return items if len(items) == len(value) else [*items, f"… {len(value) - len(items)} more"]
-    return f"[{kind.__name__}]" if kind is int else _shorten(str(value), _MAX_TEXT)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"[{len(value)} bytes]"
+    return "[a large integer]" if kind is int else _shorten(str(value), _MAX_TEXT, mask)

@@ -27,9 +27,7 @@ class Bindings:
             if self._file.exists():
                 self._stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored).sources
         except msgspec.DecodeError as error:
-            raise PolicyError(
-                f"{self._file} is damaged ({error}); delete it to bind the grants afresh"
-            ) from None
+            raise PolicyError(f"{self._file} is damaged ({error}); delete it to bind the grants afresh") from None
 
     def source_of(self, key: str) -> str | None:
         return self._policy.skills[key].source or self._stored.get(key)

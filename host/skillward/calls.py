@@ -1,122 +1,112 @@
-"""The one path that every call takes, from every interface: resolve, authorise, rate limit, run, audit."""
+"""The one path that every call takes: resolve, authorise, count, approve, run, mask, audit."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import copy
+import logging
+from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 from typing import Any
 
+from skillward.approvals import Approval
 from skillward.audit import AuditLog
-from skillward.rates import Rates
-from skillward.result import Error, Result, failed
+from skillward.party import Party
+from skillward.quotas import Quotas
+from skillward.result import Error, Result, failed, masked
+from skillward.routes import Route, Router
 from skillward.runner import Runner
-from skillward.skills import Skill, Tool
+from skillward.vault import Vault
 from skillward.waiting import Waiting
 from skillward.workers import OnProgress
-from skillward_plugins.protocol import Caller
-from skillward_policies.access import judge_call
-from skillward_policies.loading import nearest
-from skillward_policies.units import CallRate
 
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    """What the policy says of one tool, for callers with one set of roles."""
-
-    skill: Skill
-    tool: Tool
-    refusal: str | None
-    rates: dict[str, CallRate]
+_log = logging.getLogger("skillward")
 
 
 class CallPath:
-    def __init__(self, skills: Sequence[Skill], policy: str, runner: Runner, audit: AuditLog) -> None:
-        self.skills, self.runner = skills, runner
-        self._policy, self._audit = policy, audit
-        self._rates = Rates()
-        self._routes: dict[tuple[str, ...], dict[str, Route]] = {}
-
-    def routes(self, roles: tuple[str, ...]) -> dict[str, Route]:
-        if (routes := self._routes.get(roles)) is None:
-            enabled = [skill for skill in self.skills if skill.status == "enabled"]
-            routes = self._routes[roles] = {
-                t.name: self._route(s, t, roles) for s in enabled for t in s.tools
-            }
-        return routes
+    def __init__(self, router: Router, runner: Runner, audit: AuditLog, vault: Vault) -> None:
+        self.router, self.runner = router, runner
+        self._audit, self._vault = audit, vault
+        self._quotas = Quotas()
 
     async def call(
-        self, name: str, arguments: object, caller: Caller, on_progress: OnProgress | None, waiting: Waiting
+        self, name: str, arguments: object, party: Party, on_progress: OnProgress | None, waiting: Waiting
     ) -> Result:
-        began = monotonic()
+        began, name, user = monotonic(), str(name), party.caller.user
+        route, approved = self.router.routes(party).get(name), False
         try:
-            route = self.routes(caller.roles).get(name)
             if route is None:
-                result = self._unknown(name, caller)
-            elif route.refusal:
-                result = failed("denied", route.refusal)
+                result = self.router.unknown(name, party)
+            elif not route.decision.allowed:
+                result = self._denied(route)
             elif (named := _named(arguments)) is None:
-                result = failed(
-                    "invalid_arguments", "the arguments must be an object that gives each by its name"
-                )
-            elif route.rates and (full := self._rates.admit(route.rates, began)):
-                result = self._rate_limited(route, *full)
+                result = failed("invalid_arguments", "the arguments must be an object that gives each by its name")
+            elif route.quotas and (full := self._quotas.enter(route.quotas, user, began)):
+                message = f"{name} is limited by {full[0]} in {self.router.label} to {full[1]}"
+                result = failed("rate_limited", message, rule=full[0])
             else:
-                result = await self.runner.run(route.skill, route.tool, named, caller, on_progress, waiting)
+                try:
+                    refusal = None
+                    if route.needs_approval:
+                        arguments, refusal = await self._approve(route, named, party, waiting)
+                        named, approved = arguments, refusal is None
+                    reporter = on_progress and partial(self._report, on_progress, user)
+                    result = refusal or await self.runner.run(route, named, party, reporter, waiting)
+                finally:
+                    if route.quotas:
+                        self._quotas.leave(route.quotas, user)
         except BaseException as error:
             outcome = Error("cancelled", f"the caller stopped waiting ({type(error).__name__})")
-            self._record(name, caller, arguments, outcome, began)
+            self._record(name, route, party, arguments, outcome, began, approved)
             raise
-        return self._record(name, caller, arguments, result.error, began) or result
+        if mask := self._vault.mask(user):
+            result = masked(result, mask)
+        return self._record(name, route, party, arguments, result.error, began, approved) or result
+
+    def _denied(self, route: Route, reason: str | None = None) -> Result:
+        decision = route.decision
+        message = decision.explain(route.key, self.router.label)
+        if reason:
+            message = f"{route.tool.name} needs approval, as skills.{route.key}.{decision.rule} asks, and {reason}"
+        return failed("denied", message, rule=decision.rule, want=decision.want)
+
+    async def _approve(
+        self, route: Route, arguments: dict[str, Any], party: Party, waiting: Waiting
+    ) -> tuple[dict[str, Any], Result | None]:
+        """The arguments to run, which nobody else can change any more; and the refusal, if it is one."""
+        if party.approve is None:
+            return arguments, self._denied(route, "there is nobody to ask")
+        try:
+            arguments = copy.deepcopy(arguments)
+            approval = Approval(route.tool.name, copy.deepcopy(arguments), party.caller.user, party.caller.conversation)
+            answer = await waiting.ask(partial(party.approve, approval))
+        except Exception:
+            _log.exception("asking for approval of %s failed", route.tool.name)
+            return arguments, self._denied(route, "asking for it failed")
+        return arguments, None if answer is True else self._denied(route, "it was not given")
+
+    def _report(
+        self, on_progress: OnProgress, user: str | None, done: float, total: float | None, message: str
+    ) -> None:
+        on_progress(done, total, self._vault.mask(user).text(message))
 
     def _record(
-        self, name: str, caller: Caller, arguments: object, error: Error | None, began: float
+        self,
+        name: str,
+        route: Route | None,
+        party: Party,
+        arguments: object,
+        error: Error | None,
+        began: float,
+        approved: bool,
     ) -> Result | None:
         """No result is given without its record."""
         try:
-            self._audit.record(name, caller, arguments, error, monotonic() - began)
-        except (OSError, ValueError) as problem:
+            self._audit.call(
+                name, route.key if route else None, party.caller, arguments, error, monotonic() - began, approved
+            )
+        except OSError as problem:
             ran = "failed" if error else "was made"
             return failed("unavailable", f"the call {ran}, but the audit log cannot be written: {problem}")
         return None
-
-    def _route(self, skill: Skill, tool: Tool, roles: tuple[str, ...]) -> Route:
-        assert skill.rules and skill.key
-        decision = judge_call(skill.rules, tool.key, tool.level, frozenset(roles))
-        own = skill.rules.tools.get(tool.key)
-        rates = {
-            f"skills.{skill.key}.rate_limit": skill.rules.rate_limit,
-            f"skills.{skill.key}.tools.{tool.key}.rate_limit": own.rate_limit if own else None,
-        }
-        refusal = None if decision.allowed else decision.explain(skill.key, self._policy)
-        return Route(skill, tool, refusal, {key: rate for key, rate in rates.items() if rate})
-
-    def _rate_limited(self, route: Route, key: str, wait: float) -> Result:
-        limit = f"{route.rates[key].text}, set by {key} in {self._policy}"
-        return failed(
-            "rate_limited", f"{route.tool.name} is limited to {limit}; try again in {math.ceil(wait)}s"
-        )
-
-    def _unknown(self, name: str, caller: Caller) -> Result:
-        for skill in sorted(self.skills, key=lambda skill: skill.status == "broken"):
-            if not name.startswith(f"{skill.name}_"):
-                continue
-            if skill.error:
-                return failed(
-                    "unavailable", f"{skill.name} is broken: {skill.error.strip().splitlines()[-1]}"
-                )
-            if skill.details and (reason := skill.details.rejected.get(name[len(skill.name) + 1 :])):
-                return failed("unavailable", f"{name} cannot be offered as a tool: {reason:.1000}")
-            if any(tool.name == name for tool in skill.tools):
-                fix = (
-                    f"skills.{skill.key}.enabled is false in"
-                    if skill.key
-                    else f"add [skills.{skill.name}] to"
-                )
-                return failed("not_found", f"{name} is not enabled: {fix} {self._policy}")
-            if skill.status == "enabled":
-                break
-        visible = [tool for tool, route in self.routes(caller.roles).items() if not route.refusal]
-        return failed("not_found", f"there is no tool {name!r:.100}; {nearest(name, visible)}")
 
 
 def _named(arguments: object) -> dict[str, Any] | None:

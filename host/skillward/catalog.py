@@ -12,13 +12,12 @@ from skillward.sources import distribution_name
 from skillward_plugins.description import ToolDescription
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.loading import nearest
-from skillward_policies.model import Policy, PolicyError, SkillRules
+from skillward_policies.model import Policy, PolicyError
+from skillward_policies.rules import SkillRules
 from skillward_policies.units import parse_duration
 
 
-def build_catalog(
-    policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings
-) -> list[Skill]:
+def build_catalog(policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings) -> list[Skill]:
     """Raises `PolicyError` if the policy names a skill or a tool that does not exist."""
     skills = list(_discover(policy, sources, discovery, retry_broken=False))
     if policy.skills.keys() - {skill.key for skill in skills}:
@@ -31,9 +30,19 @@ def build_catalog(
     return sorted(skills, key=lambda skill: skill.name)
 
 
-def _discover(
-    policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool
-) -> Iterator[Skill]:
+def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skill]:
+    """The skills that a profile chooses, under its narrower rules. They get templates of their own."""
+    chosen = []
+    for skill in enabled:
+        if skill.details and skill.key in policy.agents[agent].skills:
+            rules = policy.rules(skill.key, agent)
+            tools = tuple(_tool(skill.name, tool, rules) for tool in skill.details.tools)
+            _check_tool_rules(narrowed := replace(skill, rules=rules, tools=tools), policy, f"agents.{agent}.")
+            chosen += [narrowed] * rules.enabled
+    return chosen
+
+
+def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
     orders = [Load(source, in_template=False) for source in sources]
     for order, plugin in zip(orders, discovery.describe(orders, retry_broken=retry_broken), strict=True):
         if plugin.error:
@@ -68,6 +77,7 @@ def _tool(skill: str, tool: ToolDescription, rules: SkillRules) -> Tool:
         level=tool.level,
         label=about.label,
         timeout=(own and own.timeout) or min(asked, rules.timeout),
+        timeout_key="timeout" if rules.timeout <= asked and not (own and own.timeout) else f"tools.{key}.timeout",
         method=about.name,
         key=key,
     )
@@ -84,15 +94,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         if skill.source.kind == "builtin":
             return 3
         bound = bound_to(skill)
-        return (
-            0
-            if skill.status != "enabled"
-            else 1
-            if bound is None
-            else 2
-            if _is_source(skill.source, bound)
-            else -1
-        )
+        return 0 if skill.status != "enabled" else 1 if bound is None else 2 if _is_source(skill.source, bound) else -1
 
     claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
     for skill in skills:
@@ -107,9 +109,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         first, *others = sorted(claimants, key=strength, reverse=True)
         for loser in others + [first] * any(strength(other) == strength(first) for other in others):
             rival = others[0] if loser is first else first
-            errors.setdefault(
-                loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}'
-            )
+            errors.setdefault(loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}')
     for skill in skills:
         if skill.source and skill.details and strength(skill) < 0:
             errors.setdefault(
@@ -118,9 +118,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
                 f'{skill.source.name}; if that is intended, set source = "{skill.source.name}" '
                 f"in that table of {policy.label}",
             )
-    return [
-        replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills
-    ]
+    return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
 
 
 def _is_source(source: Source, name: str) -> bool:
@@ -129,19 +127,13 @@ def _is_source(source: Source, name: str) -> bool:
 
 def _side(skill: Skill) -> str:
     assert skill.source
-    return (
-        f"the built-in {skill.name}"
-        if skill.source.kind == "builtin"
-        else f"{skill.name} from {skill.source.name}"
-    )
+    return f"the built-in {skill.name}" if skill.source.kind == "builtin" else f"{skill.name} from {skill.source.name}"
 
 
 def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
     """Only now is it known that this plugin is restricted, so only now can its source be held to that."""
     if skill.status == "enabled" and skill.load and skill.load.restricted:
-        (plugin,) = discovery.describe(
-            [Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True
-        )
+        (plugin,) = discovery.describe([Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True)
         if plugin.error:
             return replace(skill, status="broken", error=plugin.error)
     return skill
@@ -156,21 +148,17 @@ def _unaccounted(policy: Policy, skills: list[Skill]) -> list[Skill]:
         problem = f"no plugin has a skill of this name; {nearest(key, known)}"
         if not unloaded:
             raise PolicyError(f"{policy.file or policy.label}: skills.{key}: {problem}")
-        lost.append(
-            Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}")
-        )
+        lost.append(Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}"))
     for skill in skills:
         if skill.key and skill.key != skill.name and skill.name in policy.skills and skill.status != "broken":
-            raise PolicyError(
-                f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill"
-            )
+            raise PolicyError(f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill")
     return lost
 
 
-def _check_tool_rules(skill: Skill, policy: Policy) -> None:
+def _check_tool_rules(skill: Skill, policy: Policy, profile: str = "") -> None:
     """A rule for a mistyped tool would leave the real one open."""
     if skill.status == "enabled" and skill.rules and skill.details:
         keys = {tool.key for tool in skill.tools} | skill.details.rejected.keys()
         for key in sorted(skill.rules.tools.keys() - keys):
-            place = f"{policy.file or policy.label}: skills.{skill.key}.tools.{key}"
+            place = f"{policy.file or policy.label}: {profile}skills.{skill.key}.tools.{key}"
             raise PolicyError(f"{place}: {skill.name} has no such tool; {nearest(key, keys)}")

@@ -1,43 +1,79 @@
 """A cell: one template, for one skill and one user, and the workers that were forked from it."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Hashable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
+from skillward.audit import AuditLog
 from skillward.home import Home, folder_name
+from skillward.party import Party
 from skillward.plans import Planner
+from skillward.relay import Relay
 from skillward.skills import Skill
+from skillward.vault import Vault
 from skillward.waiting import settle
 from skillward.workers import ERROR_ROOM, SkillWorker, decode_answer
 from skillward_plugins.protocol import Start
-from skillward_sandbox.handles import Launcher, Worker
+from skillward_policies.secrets import SecretSource, fill_in
+from skillward_sandbox.egress import Egress, Resolver
+from skillward_sandbox.handles import Worker
 
 _SPARES = 2
+_ABANDONED = 5.0  # a worker that was started for one call, which was cancelled before it got there
+
+
+@dataclass(frozen=True)
+class Services:
+    """What every cell of a host draws on."""
+
+    home: Home
+    planner: Planner
+    vault: Vault
+    audit: AuditLog
+    resolver: Resolver
 
 
 class Cell:
     """Each worker has a seat: a conversation, a single call, or the one seat that all share."""
 
-    def __init__(
-        self, skill: Skill, user_folder: str | None, launcher: Launcher, planner: Planner, home: Home
-    ) -> None:
+    def __init__(self, skill: Skill, party: Party | None, services: Services) -> None:
+        """With no `party`, all users share it."""
         assert skill.key and skill.rules and skill.load and skill.details
-        self.rules = skill.rules
+        rules = self.rules = skill.rules
+        home, planner, user = services.home, services.planner, party.caller.user if party else None
+        grant = planner.grant(skill.key, rules, party.folders if party else {})
+        if rules.placeholders:
+            for path in grant.read | grant.write:
+                if not os.path.exists(path):
+                    os.makedirs(path, exist_ok=True)
+
+        handed: list[str] = []
+
+        def hand_over(source: SecretSource) -> str:
+            handed.append(services.vault.reveal(source, user))
+            return handed[-1]
+
+        plain = {name: value for name, value in rules.env.items() if isinstance(value, str)}
+        secret = {name: hand_over(value) for name, value in rules.env.items() if name not in plain}
         identity = skill.details.about.id or skill.name
         state = ("state", folder_name(skill.load.source.name), folder_name(identity))
-        grant = planner.grant(skill.key, user_folder or "")
-        plan, self.carve_outs = planner.plan(
-            grant, skill.load, home.folder(*state, *filter(None, [user_folder]))
-        )
+        self._start = Start(0, skill.name, fill_in(rules.config, hand_over), grant, str(home.folder(*state)), secret)
+
+        own_state = home.folder(*state, party.caller.folder) if party else home.folder(*state)
+        plan, self.carve_outs = planner.plan(grant, skill.load, own_state, plain)
+        relay = Relay(grant, list(rules.secrets.values()), services.vault, user)
+        egress = Egress(grant, services.resolver, partial(services.audit.connection, grant, user), relay.serve)
         try:
-            self._template = launcher.launch(plan)
+            self._template = planner.launcher.launch(plan, egress.serve)
+            self._template.mask(handed)
         except BaseException:
             self.carve_outs.close()
             raise
-        self._start = Start(0, skill.name, skill.rules.config, grant, str(home.folder(*state)))
         self._log = plan.log
         self._lock = threading.Lock()
         self._seats: dict[Hashable, SkillWorker] = {}
@@ -77,10 +113,11 @@ class Cell:
         """Stop the workers that have been idle for so long. Returns whether the whole cell has."""
         with self._lock:
             limit = monotonic() - idle
+            unwanted = max(limit, monotonic() - _ABANDONED) if self.rules.isolation == "call" else limit
             seats = [
                 seat
                 for seat, worker in self._seats.items()
-                if not worker.link.busy and (worker.last_used < limit or worker.link.fault)
+                if not worker.link.busy and (worker.last_used < unwanted or worker.link.fault)
             ]
             workers = [self._seats.pop(seat) for seat in seats]
             unused = not self._seats and not self._starting and self._last_used < limit

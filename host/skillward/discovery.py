@@ -15,7 +15,7 @@ from skillward.workers import decode_answer, describe_ending
 from skillward_plugins.description import PluginDescription
 from skillward_plugins.protocol import Describe, Json, Load
 from skillward_sandbox import frames
-from skillward_sandbox.handles import Launcher, Unavailable
+from skillward_sandbox.handles import Unavailable
 
 _AT_ONCE = 4
 _SLACK = 1.0  # for a hanging import to be interrupted, and to report where it was
@@ -27,8 +27,8 @@ class _Cached(msgspec.Struct):
 
 
 class Discovery:
-    def __init__(self, launcher: Launcher, planner: Planner, home: Home, seconds: float) -> None:
-        self._launcher, self._planner, self._seconds = launcher, planner, seconds
+    def __init__(self, planner: Planner, home: Home) -> None:
+        self._planner, self._seconds = planner, planner.discovery_rules.start_timeout
         self._cache = home.folder("cache")
         self._fingerprints = Fingerprints()
         self._fresh: dict[Load, PluginDescription] = {}
@@ -44,7 +44,7 @@ class Discovery:
     def _place(self, order: Load) -> tuple[str, str]:
         source = order.source
         name = digest(source.location, source.target, order.restricted, order.imports)
-        return f"{name}.json", digest(self._fingerprints.of(source), self._seconds)
+        return f"{name}.json", self._fingerprints.of(source)
 
     def _cached(self, order: Load, retry_broken: bool) -> PluginDescription | None:
         name, fingerprint = self._place(order)
@@ -66,24 +66,19 @@ class Discovery:
 
     def _ask(self, order: Load) -> PluginDescription:
         grant = self._planner.empty_grant(order.source)
-        plan, _ = self._planner.plan(grant, order, state=None)
-        with closing(self._launcher.launch(plan)) as template:
+        plan, _ = self._planner.plan(grant, order)
+        with closing(self._planner.launcher.launch(plan)) as template:
             worker = template.spawn(decode_answer, MAX_DESCRIPTION)
             link, request = worker.link, Describe(1, self._seconds)
             try:
-                answer = link.receive(
-                    link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK
-                )
+                answer = link.receive(link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK)
             except TimeoutError:
-                return PluginDescription(
-                    error=f"its import did not finish in {self._seconds:g}s (start_timeout)"
-                )
+                return PluginDescription(error=f"its import did not finish in {self._seconds:g}s (start_timeout)")
             finally:
                 ending = worker.kill()
         if not isinstance(answer, Json):
-            _, reason = describe_ending(
-                ending, link.fault, grant, plan.log, limit="the limit for a description"
-            )
+            _, reason = describe_ending(ending, link.fault, grant, plan.log, limit="the limit for a description")
+            reason = reason.replace(f"skills.{grant.skill}.", "defaults.")
             return PluginDescription(error=f"while it was being imported, {reason}")
         try:
             return vet(answer.value)

@@ -45,8 +45,13 @@ def examine(wall: WallRules) -> Report:
             policy = Policy.model_validate({"plugins": [_PROBE], "skills": {_SKILL: table}, "wall": wall})
             return Host(policy, home=folder / "state", installed=False)
 
-        with confined() as host, confined(paths={"deny": ["hidden"]}) as carved:
-            machine, proofs = host.machine(), _proofs(host, carved, folder)
+        with (
+            socket.create_server(("127.0.0.1", 0)) as server,
+            confined() as host,
+            confined(paths={"deny": ["hidden"]}) as carved,
+            confined(hosts={"allow": [f"127.0.0.1:{(port := server.getsockname()[1])}"]}) as online,
+        ):
+            machine, proofs = host.machine(), _proofs(host, carved, online, port, folder)
             lines = []
             for protection in Protection:
                 mechanism, fix = mechanisms(machine, protection)
@@ -54,27 +59,19 @@ def examine(wall: WallRules) -> Report:
                 if mechanism and not proved:
                     error = host.call(f"{_SKILL}_attempt", {"action": "read", "target": "inside"}).error
                     fix = error.message if error else "the probe got through; please report this as a hole"
-                lines.append(
-                    Line(protection, PROMISES[protection], mechanism, proved, None if proved else fix)
-                )
+                lines.append(Line(protection, PROMISES[protection], mechanism, proved, None if proved else fix))
     return Report(
-        all(line.proved for line in lines if line.mechanism or line.protection in ALWAYS_NEEDED),
-        machine,
-        lines,
+        all(line.proved for line in lines if line.mechanism or line.protection in ALWAYS_NEEDED), machine, lines
     )
 
 
-def _proofs(host: Host, carved: Host, folder: Path) -> dict[Protection, Callable[[], bool]]:
+def _proofs(host: Host, carved: Host, online: Host, port: int, folder: Path) -> dict[Protection, Callable[[], bool]]:
     def succeeds(action: str, target: object, within: Host = host) -> bool | None:
         return within.call(f"{_SKILL}_attempt", {"action": action, "target": str(target)}).value  # type: ignore[no-any-return]
 
     def stopped_as(code: str, tool: str, **arguments: object) -> bool:
         error = host.call(f"{_SKILL}_{tool}", arguments).error
         return error is not None and error.code == code
-
-    def network() -> bool:
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            return succeeds("connect", server.getsockname()[1]) is False
 
     def lifetime() -> bool:
         import fcntl
@@ -90,12 +87,11 @@ def _proofs(host: Host, carved: Host, folder: Path) -> dict[Protection, Callable
         return True
 
     return {
-        Protection.FILES: lambda: (
-            (succeeds("read", "inside"), succeeds("read", folder / "outside")) == (True, False)
-        ),
+        Protection.FILES: lambda: (succeeds("read", "inside"), succeeds("read", folder / "outside")) == (True, False),
         Protection.METADATA: lambda: succeeds("chmod", folder / "outside") is False,
         Protection.PROGRAMS: lambda: succeeds("run", sys.executable) is False,
-        Protection.NETWORK: network,
+        Protection.NETWORK: lambda: succeeds("connect", port) is False,
+        Protection.HOSTS: lambda: succeeds("connect", port, online) is True,
         Protection.SIGNALS: lambda: succeeds("signal", os.getpid()) is False,
         Protection.PRIVACY: lambda: succeeds("read", f"/proc/{os.getpid()}/environ") is False,
         Protection.LIMITS: lambda: stopped_as("limit_exceeded", "hog", size=2 * _MEMORY),

@@ -1,18 +1,20 @@
-"""From a skill's table in the policy to its grant for one user, with the paths as they are on disk now."""
+"""From a skill's rules to its grant for one caller, with the paths as they are on disk now."""
 
 import glob
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from skillward.home import Home
 from skillward_plugins.protocol import Source
 from skillward_policies.grant import Grant, Limits, reaches
-from skillward_policies.model import Policy, SkillRules
-from skillward_policies.paths import anchor, within_any
+from skillward_policies.model import Policy
+from skillward_policies.paths import PLACEHOLDER, anchor, within_any
+from skillward_policies.rules import SkillRules
 from skillward_sandbox import system
 from skillward_sandbox.handles import Unavailable
+from skillward_sandbox.plan import Greeting
+from skillward_sandbox.resolving import links_on
 
 
 def limits_of(rules: SkillRules) -> Limits:
@@ -22,84 +24,87 @@ def limits_of(rules: SkillRules) -> Limits:
     return Limits(**values)
 
 
-def make_grant(
-    policy: Policy, key: str, user_folder: str, home: Home, sources: Sequence[Source], import_path: list[str]
-) -> Grant:
-    """Makes the user's own folders, if they have any. Raises `Unavailable` for an unsafe grant."""
-    rules = policy.rules(key)
-    real = {path: _resolve(path, user_folder, policy, home) for path in rules.granted}
-    writable = [real[path] for path in rules.writable]
+class Granter:
+    def __init__(self, policy: Policy, home: Home, sources: Sequence[Source]) -> None:
+        self._policy, self._home, self._sources = policy, home, sources
+        self.untrusted = policy.writable_folders()
+        self._secret_files = [source.file for source in policy.secret_sources() if source.file]
 
-    trusted = [*policy.plugins, *([str(policy.file)] if policy.file else [])]
-    for path in (*trusted, home.spelled, sys.prefix):
-        _refuse_links(path, writable)
-    code = system.resolved(
-        [*filter(os.path.isfile, trusted), *(path for source in sources for path in source.code)]
-        + [prefix for prefix in (sys.prefix, sys.base_prefix) if prefix not in ("/usr", "/usr/local")]
-        + list(system.importable(import_path))
-    )
-    # A new file in one of these folders would be loaded as code. A folder beside that code is harmless.
-    loaded_from = system.resolved([*policy.plugins, *import_path, *filter(None, (s.among for s in sources))])
-    protected = code + [folder for folder in loaded_from if within_any(folder, writable)]
-    git_writable = rules.git == "write"
-    writable = [
-        path
-        for path in writable
-        if not within_any(path, protected) and (git_writable or ".git" not in path.split("/"))
-    ]
+    def hidden(self) -> frozenset[str]:
+        return frozenset(map(os.path.realpath, [str(self._home.root), *self._secret_files]))
 
-    roots = [*real.values(), os.path.realpath(policy.folder)]
-    patterns = [
-        form for pattern in rules.paths.deny for form in anchor(pattern.replace("{user}", user_folder), roots)
-    ]
-    may_execute = reaches(rules.level, "execute")
-    return Grant(
-        skill=key,
-        policy=policy.label,
-        limits=limits_of(rules),
-        level=rules.level,
-        base_path=real.get(rules.base_path or ""),
-        read=tuple(path for path in real.values() if path not in writable),
-        write=tuple(writable),
-        deny=tuple(dict.fromkeys(form for pattern in patterns for form in _spellings(pattern))),
-        hidden=(str(home.root),),
-        protected=tuple(protected),
-        git_writable=git_writable,
-        allow_commands=rules.commands.allow if may_execute else (),
-        deny_commands=rules.commands.deny,
-    )
+    def grant(self, key: str, rules: SkillRules, folders: Mapping[str, str], python: Greeting) -> Grant:
+        """`folders` fills the placeholders. Raises `Unavailable` for a grant that would not be safe."""
+        if lacking := [name for name in rules.placeholders if name not in folders]:
+            raise Unavailable(f"its paths hold {{{lacking[0]}}}, and this conversation has no such attribute")
 
+        def fill(path: str) -> str:
+            return PLACEHOLDER.sub(lambda match: folders[match[1]], path)
 
-def _resolve(path: str, user_folder: str, policy: Policy, home: Home) -> str:
-    spelled = path.replace("{user}", user_folder)
-    _refuse_links(spelled, policy.writable_folders())
-    real = os.path.realpath(spelled)
-    if within_any(real, [str(home.root)]):
-        raise Unavailable(
-            f"{spelled} lies in Skillward's state folder, which no skill may reach: move one of them"
+        real = {path: self._resolve(fill(path)) for path in rules.granted}
+        writable = [real[path] for path in rules.writable]
+        protected, git_writable = self._protected(writable, python), rules.git == "write"
+        write = frozenset(
+            path
+            for path in writable
+            if not within_any(path, protected) and (git_writable or ".git" not in path.split("/"))
         )
-    if spelled != path and not os.path.exists(real):
-        os.makedirs(real, exist_ok=True)
-    if not os.path.exists(real):
-        raise Unavailable(f"{spelled}, which {policy.label} grants, no longer exists")
-    return real
+        roots = [*real.values(), os.path.realpath(self._policy.folder)]
+        patterns = [form for pattern in rules.paths.deny for form in anchor(fill(pattern), roots)]
+        base, runs = real.get(rules.base_path or ""), reaches(rules.level, "execute")
+        program_folders = [os.path.normpath(os.path.join(base or "/", folder)) for folder in rules.commands.folders]
+        return Grant(
+            skill=key,
+            policy=self._policy.label,
+            limits=limits_of(rules),
+            level=rules.level,
+            base_path=base,
+            read=frozenset(real.values()) - write,
+            write=write,
+            deny=tuple(dict.fromkeys(form for pattern in patterns for form in _spellings(pattern))),
+            hidden=self.hidden(),
+            protected=protected,
+            git_writable=git_writable,
+            allow_commands=rules.commands.allow if runs else (),
+            deny_commands=rules.commands.deny,
+            program_folders=tuple(program_folders) if runs else (),
+            allow_hosts=rules.hosts.allow,
+            deny_hosts=rules.hosts.deny,
+            listen=rules.hosts.listen,
+            secret_hosts=tuple(secret.host for secret in rules.secrets.values()),
+        )
+
+    def _protected(self, writable: Sequence[str], python: Greeting) -> frozenset[str]:
+        policy = self._policy
+        for path in (*policy.plugins, *policy.files, *self._secret_files, self._home.spelled, sys.prefix):
+            _refuse_links(path, writable)
+        code = [
+            *policy.files,
+            *(path for source in self._sources for path in source.code),
+            *(prefix for prefix in (sys.prefix, sys.base_prefix) if prefix not in ("/usr", "/usr/local")),
+            *system.importable(python),
+        ]
+        # A new file in one of these folders would be loaded as code. A folder beside that code is harmless.
+        among = [*policy.plugins, *python.import_path, *filter(None, (source.among for source in self._sources))]
+        return frozenset(
+            system.resolved(code) + [path for path in system.resolved(among) if within_any(path, writable)]
+        )
+
+    def _resolve(self, spelled: str) -> str:
+        _refuse_links(spelled, self.untrusted)
+        real = os.path.realpath(spelled)
+        if within_any(real, [str(self._home.root)]):
+            raise Unavailable(f"{spelled} lies in Skillward's state folder, which no skill may reach: move one of them")
+        return real
 
 
 def _refuse_links(path: str, writable: Sequence[str]) -> None:
-    for link in _links_on(Path(path)):
-        if within_any(str(link.parent), writable):
+    for link in links_on(path):
+        if within_any(os.path.dirname(link), writable):
             raise Unavailable(
                 f"{path} is reached through the link {link}, which a skill could point elsewhere: "
                 f"use the real path, {os.path.realpath(path)}"
             )
-
-
-def _links_on(path: Path, hops: int = 40) -> Iterator[Path]:
-    for step in (path, *path.parents):
-        if hops and step.is_symlink():
-            link = Path(os.path.realpath(step.parent), step.name)
-            yield link
-            yield from _links_on(link.parent / link.readlink(), hops - 1)
 
 
 def _spellings(pattern: str) -> list[str]:

@@ -1,111 +1,160 @@
 """From a grant to the plan of its wall, or to the reason why this machine cannot build that wall."""
 
 import dataclasses
+import json
 import os
 import secrets
-from collections.abc import Sequence
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from skillward.grants import limits_of, make_grant
+from skillward.grants import Granter, limits_of
 from skillward.home import Home
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.grant import Grant
 from skillward_policies.model import Policy
 from skillward_policies.paths import within_any
 from skillward_policies.protections import ALWAYS_NEEDED, NAMESPACES_FIX, Machine, Protection, missing
+from skillward_policies.rules import SkillRules
 from skillward_sandbox import system
 from skillward_sandbox.handles import Launcher, Unavailable
 from skillward_sandbox.plan import Access, Plan
+from skillward_sandbox.programs import Programs
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load only on Linux
     from skillward_sandbox.carveouts import CarveOuts
+    from skillward_sandbox.watcher import Watcher
 
 # Two built-ins are special, because their code is ours. `files` checks the carve-outs itself on every
 # call, and `shell` needs the shells, whose every line it has judged.
 _GUARDS_ITSELF = "skillward_plugins.builtin.files"
 _RUNS_SHELLS = "skillward_plugins.builtin.shell"
+_ENVIRONMENT = {"LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1", "RES_OPTIONS": "use-vc attempts:1", "LOCALDOMAIN": "."}
+_CERTIFICATES = (
+    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT"
+)
 
 
 class Planner:
     def __init__(self, policy: Policy, home: Home, sources: Sequence[Source], launcher: Launcher) -> None:
-        self._policy, self._home, self._sources, self._launcher = policy, home, sources, launcher
+        self.launcher = launcher
+        self._policy, self._home = policy, home
+        self._granter = Granter(policy, home, sources)
 
     def machine(self) -> Machine:
         """What was probed, less what the policy's `[wall]` leaves out."""
-        found, wall = self._launcher.greeting().machine, self._policy.wall
+        found, wall = self.launcher.greeting().machine, self._policy.wall
         abi = min(found.landlock_abi, wall.landlock_abi or found.landlock_abi)
         return dataclasses.replace(found, namespaces=found.namespaces and wall.namespaces, landlock_abi=abi)
 
+    @cached_property
+    def discovery_rules(self) -> SkillRules:
+        """Until a plugin is loaded nobody knows which table is its own, so it gets the roomiest limits."""
+        tables = [self._policy.rules(name) for name in (None, *self._policy.skills)]
+        keys = ("memory", "start_timeout", "max_threads", "max_open_files", "max_processes")
+        return tables[0].model_copy(update={key: max(getattr(rules, key) for rules in tables) for key in keys})
+
     def empty_grant(self, source: Source) -> Grant:
-        return Grant(
-            source.title, self._policy.label, limits_of(self._policy.rules()), hidden=(str(self._home.root),)
-        )
+        return Grant(source.title, self._policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
 
-    def grant(self, key: str, user_folder: str) -> Grant:
-        import_path = self._launcher.greeting().import_path
-        return make_grant(self._policy, key, user_folder, self._home, self._sources, import_path)
+    def grant(self, key: str, rules: SkillRules, folders: Mapping[str, str]) -> Grant:
+        return self._granter.grant(key, rules, folders, self.launcher.greeting())
 
-    def plan(self, grant: Grant, order: Load, state: Path | None) -> "tuple[Plan, CarveOuts]":
+    def plan(
+        self, grant: Grant, order: Load, state: Path | None = None, variables: Mapping[str, str] = {}
+    ) -> "tuple[Plan, CarveOuts]":
         """Raises `Unavailable`. The caller closes the carve-outs, which watch for more."""
-        machine, source = self.machine(), order.source
-        if lacking := missing(machine, ALWAYS_NEEDED):
+        machine, source, python = self.machine(), order.source, self.launcher.greeting()
+        connects = bool(grant.allow_hosts or grant.listen)
+        if lacking := missing(machine, ALWAYS_NEEDED | ({Protection.HOSTS} if connects else set())):
             fixes = "; ".join(dict.fromkeys(lacking.values()))
             raise Unavailable(f"this machine cannot enforce {', '.join(lacking)}: {fixes}")
-        from skillward_sandbox.carveouts import CarveOuts  # it loads only on Linux
 
-        import_path, path = self._launcher.greeting().import_path, system.search_path()
         own = source.target if source.kind == "builtin" else None
-        read = [*system.libraries(), *system.importable(import_path), *source.code, *grant.read]
-        programs = [*grant.commands.programs, *(["bash", "sh"] if own == _RUNS_SHELLS else [])]
-        execute = system.programs(programs, path, grant.base_path)
-
-        guarded = own == _GUARDS_ITSELF
-        fixed: dict[str, Access] = {path: "read" for path in grant.protected if within_any(path, grant.write)}
-        fixed |= {path: "hidden" for path in grant.hidden if within_any(path, [*read, *grant.write])}
-        nothing = dataclasses.replace(grant, read=(), write=())
-        carve_outs = CarveOuts(nothing if guarded and not machine.namespaces else grant, watch=not guarded)
-        found = carve_outs.found | fixed
-        if (found or grant.deny) and not guarded and missing(machine, {Protection.CARVE_OUTS}):
-            carve_outs.close()
-            raise Unavailable(_without_carve_outs(grant, fixed, carve_outs.found))
-
-        environment = {"PATH": path, "LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1"}
+        shells = ["bash", "sh"] if own == _RUNS_SHELLS and grant.level in ("execute", "admin") else []
+        programs = Programs(grant, [*grant.commands.programs, *shells], self._granter.untrusted)
+        # Where the host is told to find its certificates, a skill that connects finds them too.
+        certificates = {name: os.environ[name] for name in _CERTIFICATES.split() if connects and name in os.environ}
+        read = [
+            *system.libraries(),
+            *system.importable(python),
+            *system.resolved(certificates.values()),
+            *source.code,
+            *programs.read,
+            *grant.read,
+        ]
+        carve_outs = self._carve_outs(grant, [*read, *programs.execute], machine, guards_itself=own == _GUARDS_ITSELF)
+        inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
+        commits = grant.git_writable and "git" in grant.commands.programs
         plan = Plan(
             machine=machine,
             limits=grant.limits,
             read=read,
             write=[*grant.write, *([str(state)] if state else [])],
-            execute=execute,
-            listable=system.resolved([*import_path, *filter(None, [source.among])]),
-            carve_outs=found,
+            execute=sorted(programs.execute),
+            listable=system.resolved([*python.import_path, *filter(None, [source.among])]),
+            carve_outs=carve_outs.found,
             temp=str(self._home.folder("tmp") / secrets.token_hex(6)),
             directory=grant.base_path,
-            environment=environment | {name: os.environ[name] for name in ["TZ"] if name in os.environ},
+            environment={**_ENVIRONMENT, **inherited, **certificates, **variables, "PATH": programs.path},
+            home_files={".gitconfig": self._git_identity} if commits else {},
             log=str(self._home.log(grant.skill)),
             payload=msgspec.msgpack.encode(order),
         )
         return plan, carve_outs
 
+    def _carve_outs(self, grant: Grant, readable: list[str], machine: Machine, *, guards_itself: bool) -> "CarveOuts":
+        from skillward_sandbox.carveouts import CarveOuts
 
-def _without_carve_outs(grant: Grant, fixed: dict[str, Access], found: dict[str, Access]) -> str:
-    """The change that lets a skill run where there are no namespaces."""
-    table, changes = f"skills.{grant.skill}", []
-    if grant.deny:
-        changes.append(f"remove {table}.paths.deny, and grant only folders that hold nothing to hide")
-    elif hidden := [path for path, access in found.items() if access == "hidden"]:
-        changes.append(f"make {hidden[0]} readable, or move it out of the grant")
-    if git := [path for path, access in found.items() if access == "read"]:
-        changes.append(f'set {table}.git = "write", which lets it change {git[0]} (or set read_only = true)')
-    for path, access in list(fixed.items())[:3]:
-        changes.append(
-            f"set SKILLWARD_HOME to a folder outside the grant, in place of {path}"
-            if access == "hidden"
-            else f"move {path} out of the folders that it may write"
+        reachable = frozenset([*readable, *grant.write])
+        fixed: dict[str, Access] = {path: "read" for path in grant.protected if within_any(path, grant.write)}
+        fixed |= {path: "hidden" for path in grant.hidden if within_any(path, reachable) and os.path.exists(path)}
+        if guards_itself:
+            return CarveOuts(grant, fixed, search=machine.namespaces, watcher=None)
+        carve_outs = CarveOuts(grant, fixed, search=True, watcher=self._watcher)
+        if (carve_outs.found or grant.deny) and missing(machine, {Protection.CARVE_OUTS}):
+            carve_outs.close()
+            raise Unavailable(self._without_carve_outs(grant, carve_outs.found, fixed))
+        return carve_outs
+
+    @cached_property
+    def _watcher(self) -> "Watcher":
+        from skillward_sandbox.watcher import Watcher
+
+        return Watcher()
+
+    @cached_property
+    def _git_identity(self) -> str:
+        """A commit needs a name and an address. Nothing else of the operator's git settings is passed on."""
+        lines = ["[user]"]
+        for key in ("name", "email"):
+            with suppress(OSError, subprocess.SubprocessError):
+                command = ["git", "config", "--global", "--includes", f"user.{key}"]
+                value = subprocess.check_output(command, cwd="/", text=True, errors="replace").strip()
+                lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}")
+        return "\n".join([*lines, ""])
+
+    def _without_carve_outs(self, grant: Grant, found: dict[str, Access], fixed: dict[str, Access]) -> str:
+        """The change that lets a skill run where there are no namespaces."""
+        table, changes = f"skills.{grant.skill}", []
+        searched = {path: access for path, access in found.items() if path not in fixed}
+        if grant.deny:
+            changes.append(f"remove {table}.paths.deny, and grant only folders that hold nothing to hide")
+        elif hidden := [path for path, access in searched.items() if access == "hidden"]:
+            changes.append(f"make {hidden[0]} readable, or move it out of the grant")
+        if git := [path for path, access in searched.items() if access == "read"]:
+            changes.append(f'set {table}.git = "write", which lets it change {git[0]} (or set read_only = true)')
+        for path, access in sorted(fixed.items()):
+            if path == str(self._home.root):
+                changes.append(f"set SKILLWARD_HOME to a folder outside the grant, in place of {path}")
+            elif not within_any(os.path.dirname(path), fixed):
+                changes.append(f"move {path} out of the folders that it may {'write' if access == 'read' else 'read'}")
+        return (
+            "its grant needs carve-outs, and those need namespaces, which are not available here. "
+            f"To run it as things are, {'; and '.join(changes)}. Or {NAMESPACES_FIX}"
         )
-    return (
-        f"its grant needs carve-outs, and those need namespaces, which are not available here. "
-        f"To run it as things are, {'; and '.join(changes)}. Or {NAMESPACES_FIX}"
-    )

@@ -1,20 +1,27 @@
 """What a call gives back. A failure is a result too, because a model must read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import from_json
 
 from skillward_plugins.protocol import Binary, Failure, Json, Text
+from skillward_policies.decision import Want
+from skillward_policies.masking import Mask
 
 
 @dataclass(frozen=True, slots=True)
 class Error:
-    """`traceback` is for the author, when the tool raised. It is never part of the model's text."""
+    """`traceback` is for the author, and never part of the model's text.
+
+    For a refusal, `rule` is the policy key that decided, and `want` what would allow it.
+    """
 
     code: str
     message: str
     traceback: str = ""
+    rule: str = ""
+    want: Want | None = None
 
 
 @dataclass(slots=True)
@@ -32,10 +39,23 @@ class Result:
         return self.error is None
 
 
-def failed(code: str, message: str, detail: bytes = b"null", traceback: str = "") -> Result:
+def failed(
+    code: str, message: str, detail: bytes = b"null", traceback: str = "", rule: str = "", want: Want | None = None
+) -> Result:
     value = from_json(detail, allow_inf_nan=False)
     text = message if value is None else f"{message}\n{detail.decode()}"
-    return Result(value, text, Error(code, message, traceback))
+    return Result(value, text, Error(code, message, traceback, rule, want))
+
+
+def masked(result: Result, mask: Mask) -> Result:
+    if error := result.error:
+        error = replace(
+            error, code=mask.text(error.code), message=mask.text(error.message), traceback=mask.text(error.traceback)
+        )
+    text = mask.text(result.text)
+    return replace(
+        result, value=text if result.value is result.text else mask.value(result.value), text=text, error=error
+    )
 
 
 def from_answer(answer: object) -> Result:
@@ -50,5 +70,5 @@ def from_answer(answer: object) -> Result:
         text = answer.text or f"[{len(answer.value)} bytes of {answer.mime_type}]"
         return Result(answer.value, text, mime_type=answer.mime_type)
     if type(answer) is Failure:
-        return failed(answer.code, answer.message, answer.detail, answer.traceback)
+        return failed(answer.code, answer.message, answer.detail, answer.traceback, answer.rule, answer.want)
     raise ValueError("an answer of the wrong kind")

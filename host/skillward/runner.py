@@ -7,32 +7,26 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Protocol
 
-from skillward.cell import Cell
-from skillward.home import Home
-from skillward.plans import Planner
+from skillward.cell import Cell, Services
+from skillward.party import Party
 from skillward.result import Result, failed
-from skillward.skills import Skill, Tool
+from skillward.routes import Route
+from skillward.skills import Skill
 from skillward.waiting import Waiting
 from skillward.workers import OnProgress, SkillWorker
-from skillward_plugins.protocol import Caller
-from skillward_sandbox.handles import Launcher, Unavailable
+from skillward_sandbox.handles import Unavailable
 
 _TIDY_INTERVAL = 0.5
 
-_Key = tuple[Skill, str | None]  # with the user's folder, or None where all users share
+# A skill, its user's folder (None where all share), and what fills its paths' placeholders.
+_Key = tuple[Skill, str | None, tuple[str | None, ...]]
 
 
 class Runner(Protocol):
     """All that the call path knows of where a tool runs."""
 
     async def run(
-        self,
-        skill: Skill,
-        tool: Tool,
-        arguments: dict[str, Any],
-        caller: Caller,
-        on_progress: OnProgress | None,
-        waiting: Waiting,
+        self, route: Route, arguments: dict[str, Any], party: Party, on_progress: OnProgress | None, waiting: Waiting
     ) -> Result: ...
 
     def end_conversation(self, conversation: str) -> None: ...
@@ -41,8 +35,8 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    def __init__(self, launcher: Launcher, planner: Planner, home: Home) -> None:
-        self._launcher, self._planner, self._home = launcher, planner, home
+    def __init__(self, services: Services) -> None:
+        self._services, self._launcher = services, services.planner.launcher
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._opening: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
@@ -52,29 +46,29 @@ class LocalRunner:
         self._tidier: threading.Thread | None = None
 
     async def run(
-        self,
-        skill: Skill,
-        tool: Tool,
-        arguments: dict[str, Any],
-        caller: Caller,
-        on_progress: OnProgress | None,
-        waiting: Waiting,
+        self, route: Route, arguments: dict[str, Any], party: Party, on_progress: OnProgress | None, waiting: Waiting
     ) -> Result:
-        isolation = skill.rules and skill.rules.isolation
-        key = skill, None if isolation == "shared" else caller.folder
-        seat = (
-            caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
+        caller, isolation = party.caller, route.isolation
+        key = (
+            route.skill,
+            None if isolation == "shared" else caller.folder,
+            tuple(map(party.folders.get, route.placeholders)),
         )
+        seat = caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
         cell = self._cells.get(key)
-        if cell is None or cell.carve_outs.stale() or (worker := cell.ready(seat)) is None:
+        if cell is None or cell.carve_outs.changed() or (worker := cell.ready(seat)) is None:
             try:
-                cell, worker = await waiting.block(partial(self._start, key, seat))
+                cell, worker = await waiting.block(partial(self._start, key, party, seat))
             except (Unavailable, OSError) as error:
-                return failed("unavailable", f"{skill.name} cannot run: {error}")
+                if not self._closed.is_set():
+                    return failed("unavailable", f"{route.skill.name} cannot run: {error}")
+                return _closed_meanwhile(route)
         try:
-            return await worker.call(tool, arguments, caller, on_progress, waiting)
+            if party.closed:
+                return _closed_meanwhile(route)
+            return await worker.call(route.tool, arguments, caller, on_progress, waiting)
         finally:
-            if isolation == "call":
+            if isolation == "call" or (party.closed and seat):
                 cell.vacate(seat)
 
     def end_conversation(self, conversation: str) -> None:
@@ -97,16 +91,16 @@ class LocalRunner:
             cell.close()
         self._launcher.close()
 
-    def _start(self, key: _Key, seat: Hashable) -> tuple[Cell, SkillWorker]:
-        cell = self._open(key)
+    def _start(self, key: _Key, party: Party, seat: Hashable) -> tuple[Cell, SkillWorker]:
+        cell = self._open(key, party)
         try:
             return cell, cell.seat(seat)
         except OSError:  # its template has ended. No call was sent, so a new template can take it
             self._retire(key, cell)
-            cell = self._open(key)
+            cell = self._open(key, party)
             return cell, cell.seat(seat)
 
-    def _open(self, key: _Key) -> Cell:
+    def _open(self, key: _Key, party: Party) -> Cell:
         with self._lock:
             opening = self._opening[key]
         with opening:
@@ -115,7 +109,7 @@ class LocalRunner:
                     return cell
                 self._retire(key, cell)
             if not self._closed.is_set():
-                cell = Cell(*key, self._launcher, self._planner, self._home)
+                cell = Cell(key[0], party if key[1] else None, self._services)
                 with self._lock:
                     if not self._closed.is_set():
                         self._cells[key] = cell
@@ -141,3 +135,7 @@ class LocalRunner:
             for key, cell in list(self._cells.items()):
                 if cell.carve_outs.stale() or cell.tidy(max(cell.rules.idle_timeout, _TIDY_INTERVAL)):
                     self._retire(key, cell)
+
+
+def _closed_meanwhile(route: Route) -> Result:
+    return failed("cancelled", f"{route.tool.name} did not run: its conversation was closed")

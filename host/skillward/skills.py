@@ -6,7 +6,7 @@ from typing import Literal
 from skillward_plugins.description import Schema, SkillDescription
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.grant import Level
-from skillward_policies.model import SkillRules
+from skillward_policies.rules import SkillRules
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Tool:
     level: Level
     label: str | None
     timeout: float
+    timeout_key: str = field(repr=False)  # the key of the skill's table that would change that
     method: str = field(repr=False)  # its name within the skill
     key: str = field(repr=False)  # its name in the policy: that, or its id
 

@@ -1,7 +1,9 @@
 """Finding where plugins are, from metadata and file names alone. None of their code runs here."""
 
+import importlib.machinery
 import importlib.metadata
 import importlib.util
+import json
 import os
 import pkgutil
 import re
@@ -9,6 +11,7 @@ import site
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from urllib.parse import unquote, urlsplit
 
 import skillward_plugins
 from skillward.home import digest
@@ -32,16 +35,14 @@ def find_sources(policy: Policy, *, installed: bool) -> list[Source]:
 def _builtin() -> Iterator[Source]:
     for module in pkgutil.iter_modules([os.path.join(_RUNTIME, "builtin")]):
         if not module.name.startswith("_"):
-            yield Source(
-                "builtin", "skillward", f"skillward_plugins.builtin.{module.name}", _RUNTIME, module.name
-            )
+            yield Source("builtin", "skillward", f"skillward_plugins.builtin.{module.name}", _RUNTIME, module.name)
 
 
 def _installed() -> Iterator[Source]:
     for point in importlib.metadata.entry_points(group="skillward"):
         name = distribution_name(point.dist.name if point.dist else point.name)
         target = re.sub(r"\s|\[.*", "", point.value)
-        if locations := _locations(re.split("[.:]", target)[0]):
+        if locations := _locations(re.split("[.:]", target)[0], point.dist):
             among, code = os.path.dirname(locations[0]), tuple(map(os.path.realpath, locations))
             yield Source("package", name, target, code[0], point.name, os.path.realpath(among), code)
         else:
@@ -52,12 +53,19 @@ def distribution_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _locations(top_level: str) -> list[str]:
-    """For a name without dots, `find_spec` imports nothing."""
-    with suppress(ValueError, ImportError):
-        if spec := importlib.util.find_spec(top_level):
-            return list(spec.submodule_search_locations or [spec.origin] * spec.has_location)  # type: ignore[list-item]
-    return []
+def _locations(top_level: str, distribution: importlib.metadata.Distribution | None) -> list[str]:
+    """The module's place within its own distribution. One of that name elsewhere may be the application's."""
+    if distribution is None or not top_level.isidentifier():
+        return []
+    root = str(distribution.locate_file(""))
+    spec = importlib.machinery.PathFinder.find_spec(top_level, [root])
+    with suppress(ValueError, ImportError, KeyError):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if spec is None and origin["dir_info"]["editable"]:
+            root = unquote(urlsplit(origin["url"]).path)
+            spec = importlib.util.find_spec(top_level)  # for a name without dots, this imports nothing
+    places = (spec.submodule_search_locations or [spec.origin or "/"]) if spec else []
+    return [place for place in places if within(os.path.realpath(place), os.path.realpath(root))]
 
 
 def _in_entry(entry: str, policy: Policy) -> Iterator[Source]:
@@ -78,11 +86,7 @@ class Fingerprints:
     """Changes when a plugin's files do, or the runtime, or the packages that are installed beside it."""
 
     def __init__(self) -> None:
-        folders = [
-            *site.getsitepackages(),
-            site.getusersitepackages(),
-            *os.getenv("PYTHONPATH", "").split(os.pathsep),
-        ]
+        folders = [*site.getsitepackages(), site.getusersitepackages(), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
         self._environment = digest(sys.version, _stamps(filter(None, folders)), _stamps(_files([_RUNTIME])))
         self._known: dict[tuple[str, ...], str] = {}
 

@@ -1,9 +1,10 @@
 """The two ways to wait. The call path is written once, as a coroutine, and is given one of these."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from skillward_sandbox.frames import Message
@@ -13,12 +14,13 @@ T = TypeVar("T")
 
 
 class Waiting(Protocol):
-    def receive(
-        self, link: Link, exchange: Exchange, deadline: float, /
-    ) -> Coroutine[Any, Any, Message | None]: ...
+    def receive(self, link: Link, exchange: Exchange, deadline: float, /) -> Coroutine[Any, Any, Message | None]: ...
 
     async def block(self, work: Callable[[], T], /) -> T:
         """Do work that blocks. Once begun it runs to its end, even if the caller is cancelled."""
+
+    async def ask(self, callback: Callable[[], object], /) -> object:
+        """Call one of the application's functions, which may block or may be async."""
 
 
 class InThread:
@@ -32,6 +34,13 @@ class InThread:
     async def block(work: Callable[[], T]) -> T:
         return work()
 
+    @staticmethod
+    async def ask(callback: Callable[[], object]) -> object:
+        if not inspect.isawaitable(answer := callback()):
+            return answer
+        with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
+            return thread.submit(asyncio.run, asyncio.wait_for(answer, None)).result()
+
 
 class OnLoop:
     receive = staticmethod(Link.areceive)
@@ -43,6 +52,11 @@ class OnLoop:
         outcome.set_running_or_notify_cancel()
         threading.Thread(target=settle, args=(outcome, work), name="skillward", daemon=True).start()
         return await asyncio.wrap_future(outcome)
+
+    @classmethod
+    async def ask(cls, callback: Callable[[], object]) -> object:
+        answer = await cls.block(callback)
+        return await answer if inspect.isawaitable(answer) else answer
 
 
 IN_THREAD: Waiting = InThread()

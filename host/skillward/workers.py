@@ -58,17 +58,12 @@ class SkillWorker:
             raise
         if not isinstance(answer, Json):
             _, reason = self._lost()
-            if answer is None and worker.kill() == Ending():
+            if answer is None and worker.kill() in (Ending(), Ending(unguarded=True)):
                 raise ConnectionError("its template ended")
             raise Unavailable(answer.message if isinstance(answer, Failure) else f"as it started, {reason}")
 
     async def call(
-        self,
-        tool: Tool,
-        arguments: dict[str, Any],
-        caller: Caller,
-        on_progress: OnProgress | None,
-        waiting: Waiting,
+        self, tool: Tool, arguments: dict[str, Any], caller: Caller, on_progress: OnProgress | None, waiting: Waiting
     ) -> Result:
         link, grant = self.link, self._grant
         call = Call(link.next_id(), tool.method, arguments, caller)
@@ -77,9 +72,7 @@ class SkillWorker:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             return failed("invalid_arguments", f"the arguments cannot be sent: {error}")
         if len(frame) > grant.limits.max_input + _ENVELOPE:
-            return failed(
-                "limit_exceeded", f"the arguments are too large; {grant.explain_limit('max_input')}"
-            )
+            return failed("limit_exceeded", f"the arguments are too large; {grant.explain_limit('max_input')}")
 
         self._worker.renew_allowance()
         exchange = link.request(call.id, frame)
@@ -92,7 +85,7 @@ class SkillWorker:
             partial_output = await waiting.block(partial(self._stop, call.id, exchange))
             if not isinstance(error, TimeoutError) or monotonic() < deadline:
                 raise
-            rule = f"skills.{grant.skill}.timeout in {grant.policy}"
+            rule = f"skills.{grant.skill}.{tool.timeout_key} in {grant.policy}"
             message = f"{tool.name} was stopped at its timeout of {tool.timeout:g}s: see {rule}"
             with suppress(ValueError):
                 return failed("timeout", message, partial_output)
@@ -103,18 +96,16 @@ class SkillWorker:
         if answer is not None:
             try:
                 if len(getattr(answer, "value", "")) > grant.limits.max_output:
-                    return failed(
-                        "limit_exceeded", f"the result is too large; {grant.explain_limit('max_output')}"
-                    )
+                    return failed("limit_exceeded", f"the result is too large; {grant.explain_limit('max_output')}")
                 return from_answer(answer)
             except ValueError as error:
-                self._ended = self._ended or ("crashed", f"its worker broke the protocol, with {error}")
+                self._ended = self._ended or ("crashed", f"its worker sent a result that cannot be read: {error}")
         code, reason = await waiting.block(self._lost)
         return failed(code, f"{tool.name} did not finish: {reason}")
 
     def release(self) -> None:
         self._ended = self._ended or ("cancelled", "its conversation was closed")
-        self._worker.release()
+        self._worker.kill() if self.link.busy else self._worker.release()
 
     def _stop(self, call: int, exchange: Exchange) -> bytes:
         """Cancel a call; kill the worker unless that leaves nothing running. Returns the partial result."""
@@ -123,10 +114,7 @@ class SkillWorker:
         with suppress(TimeoutError):
             stopped = link.receive(link.request(cancel.id, frames.encode(cancel)), monotonic() + CANCEL_GRACE)
         if not (isinstance(stopped, Stopped) and stopped.clean and not link.awaits(call)):
-            self._ended = self._ended or (
-                "crashed",
-                "its worker was killed to stop another call; it was not rerun",
-            )
+            self._ended = self._ended or ("crashed", "its worker was killed to stop another call; it was not rerun")
             self._worker.kill()
         return next((answer.detail for answer in exchange.answers if isinstance(answer, Failure)), b"null")
 
@@ -141,10 +129,10 @@ def describe_ending(
     """The error code for a worker that has ended, and why it did."""
     if ending.limit:
         return "limit_exceeded", grant.explain_limit(ending.limit)
+    if ending.unguarded:
+        return "crashed", "a hidden or read-only file in its grant was replaced, so it was stopped at once"
     if isinstance(fault, frames.Oversized):
-        return "limit_exceeded", f"it sent {fault}, past {limit}" if limit else grant.explain_limit(
-            "max_output"
-        )
+        return "limit_exceeded", f"it sent {fault}, past {limit}" if limit else grant.explain_limit("max_output")
     if isinstance(fault, frames.Violation):
         return "crashed", f"its worker broke the protocol, with {fault}"
     if ending.status is None:

@@ -6,14 +6,4 @@ from skillward_plugins.marks import skill, tool
 from skillward_plugins.program import CommandResult
 from skillward_plugins.results import Image, Page, SkillError, ToolResult
 
-__all__ = [
-    "CommandResult",
-    "Context",
-    "Image",
-    "Page",
-    "SkillError",
-    "ToolResult",
-    "hookimpl",
-    "skill",
-    "tool",
-]
+__all__ = ["CommandResult", "Context", "Image", "Page", "SkillError", "ToolResult", "hookimpl", "skill", "tool"]

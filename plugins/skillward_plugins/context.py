@@ -5,15 +5,26 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skillward_plugins.program import CommandResult, Program
 from skillward_plugins.protocol import Call, Progress, Start
 from skillward_plugins.results import SkillError
-from skillward_sandbox import Decision, Limits
+from skillward_sandbox import Decision, Grant, Limits
+from skillward_sandbox.resolving import judge_spelled
+
+if TYPE_CHECKING:
+    import httpx2
 
 _PROGRESS_INTERVAL = 0.05
 
 Arguments = Sequence[str | os.PathLike[str]]
+
+
+class Denied(SkillError):
+    def __init__(self, grant: Grant, decision: Decision) -> None:
+        super().__init__(grant.explain(decision), "denied")
+        self.decision = decision
 
 
 class Context:
@@ -56,6 +67,20 @@ class Context:
         folder.mkdir(exist_ok=True)
         return folder
 
+    @property
+    def http(self) -> "httpx2.Client":
+        """An HTTP client that follows redirects. The host adds the policy's secrets to its requests."""
+        from skillward_plugins.http import client
+
+        return client(self._start.grant, self.user)
+
+    @property
+    def ahttp(self) -> "httpx2.AsyncClient":
+        """As `http`, for an async tool."""
+        from skillward_plugins.http import async_client
+
+        return async_client(self._start.grant, self.user)
+
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """Tell the caller how far the work is. Reports closer than 50 ms are dropped, except the last."""
         if (now := time.monotonic()) >= self._next_progress or (done == total and not self._reported_end):
@@ -72,38 +97,24 @@ class Context:
         grant, spelled = self._start.grant, os.fspath(path)
         if "\0" in spelled or len(spelled) > 4096:
             raise SkillError("path: a path has no NUL, and at most 4,096 characters", "invalid_arguments")
-        if not grant.base_path and not os.path.isabs(spelled):
-            self._obey(Decision(False, "base_path", "use a relative path", "{rule} is not set"))
-        parent, name = os.path.split(os.path.join(grant.base_path or "/", spelled).rstrip("/") or "/")
-        named = os.path.normpath(os.path.join(os.path.realpath(parent), name))
-        real = os.path.realpath(named) if follow else named
-        # A rule that denies a name also binds a link that carries the name, and what lies behind the link.
-        for alias in {named, os.path.normpath(os.path.join(parent, name))} - {real}:
-            if (decision := grant.judge_path(alias, write=write)).rule in ("paths.deny", "git"):
-                self._obey(decision)
-        self._obey(grant.judge_path(real, write=write))
+        real, decision = judge_spelled(grant, spelled, write=write, follow=follow)
+        self._obey(decision)
         return Path(real)
 
-    def run(
-        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None
-    ) -> CommandResult:
+    def run(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
         """Run a program that the policy lists, with no shell, and wait for it."""
         with self._begin(self._judged(argv), input, cwd) as program:
             program.wait()
         return program.result
 
-    async def arun(
-        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None
-    ) -> CommandResult:
+    async def arun(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
         """As `run`, for an async tool. If the call times out, the caller gets the output so far."""
         return await self._finish(self._begin(self._judged(argv), input, cwd))
 
     async def shell(self, line: str) -> CommandResult:
         """Run a bash line, once every command in it has been judged. The policy must also list `bash`."""
         self._obey(self._start.grant.judge_command(line))
-        return await self._finish(
-            self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None)
-        )
+        return await self._finish(self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None))
 
     def _judged(self, argv: Arguments) -> list[str]:
         if isinstance(argv, str) or not argv:
@@ -129,4 +140,4 @@ class Context:
 
     def _obey(self, decision: Decision) -> None:
         if not decision.allowed:
-            raise SkillError(self._start.grant.explain(decision), "denied")
+            raise Denied(self._start.grant, decision)

@@ -69,9 +69,7 @@ def tool(name: Method, /) -> Method: ...
 def tool(
     name: str | None = None, *, level: Level = "read", timeout: str | None = None, **details: Unpack[Details]
 ) -> Callable[[Method], Method]: ...
-def tool(
-    name: Any = None, *, level: Level = "read", timeout: str | None = None, **details: Unpack[Details]
-) -> Any:
+def tool(name: Any = None, *, level: Level = "read", timeout: str | None = None, **details: Unpack[Details]) -> Any:
     """Mark a method as a tool. Its signature gives the schemas, and its docstring goes to the model.
 
     Args:
@@ -103,17 +101,13 @@ def skill_mark(value: object) -> SkillMark | None:
 def tool_marks(cls: type) -> dict[str, ToolMark]:
     """The marks of a class's methods by attribute name, those of its mixins included."""
     members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    marks = {
-        name: getattr(getattr(member, "__func__", member), _MARK, None) for name, member in members.items()
-    }
+    marks = {name: getattr(getattr(member, "__func__", member), _MARK, None) for name, member in members.items()}
     return {name: mark for name, mark in marks.items() if isinstance(mark, ToolMark)}
 
 
 def _about(name: str, docstring: str, details: Details) -> About:
     if unknown := details.keys() - Details.__optional_keys__:
-        raise TypeError(
-            f"unknown option {min(unknown)!r}; some valid ones are {', '.join(Details.__annotations__)}"
-        )
+        raise TypeError(f"unknown option {min(unknown)!r}; some valid ones are {', '.join(Details.__annotations__)}")
     return About(
         name=check_name(name, "the name"),
         id=details.get("id"),

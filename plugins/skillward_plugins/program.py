@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from typing import ClassVar
 
 from pydantic import BaseModel
 
@@ -40,6 +41,7 @@ class _Output:
 class Program:
     """Use it in a `with` block. Leaving the block kills its process group, and sets `result`."""
 
+    groups: ClassVar[set[int]] = set()  # of those that are running
     result: CommandResult
 
     def __init__(self, argv: Sequence[str], stdin: str | bytes | None, cwd: str | None, limit: int) -> None:
@@ -55,6 +57,7 @@ class Program:
             )
         pipes = filter(None, (self._process.stdout, self._process.stderr))
         self._outputs = {pipe.fileno(): _Output(limit) for pipe in pipes}
+        self.groups.add(self._process.pid)
         self._exit = os.pidfd_open(self._process.pid)
         self._waiting = {self._exit, *self._outputs}
         self._events = select.epoll()
@@ -95,6 +98,7 @@ class Program:
                     pass
             self._drain(0)
         os.close(self._exit)
+        self.groups.discard(group)
         stdout, stderr = (output.text() for output in self._outputs.values())
         self.result = CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr)
 

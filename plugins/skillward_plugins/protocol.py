@@ -49,6 +49,7 @@ class Start(Message):
     config: dict[str, Any]
     grant: Grant
     state: str  # holds one folder for each user
+    environment: dict[str, str]  # the variables that hold a secret
 
 
 class Call(Message):
@@ -82,6 +83,8 @@ class Failure(Message):
     message: Annotated[str, Meta(max_length=MAX_MESSAGE)]
     traceback: Annotated[str, Meta(max_length=MAX_MESSAGE)] = ""
     detail: bytes = b"null"  # JSON
+    rule: Annotated[str, Meta(max_length=200)] = ""  # for a denial: the key that decided,
+    want: tuple[Annotated[str, Meta(max_length=20)], Annotated[str, Meta(max_length=1000)]] | None = None  # and its fix
 
 
 class Progress(Message):
@@ -99,3 +102,26 @@ class Stopped(Message):
 
 Request = Describe | Start | Call | Cancel
 Answer = Json | Text | Binary | Failure | Progress | Stopped
+
+
+class HttpRequest(Struct, frozen=True, array_like=True):
+    """Sent whole on a connection to the relay. The answer comes back on it: a response, or a refusal."""
+
+    method: Annotated[str, Meta(pattern=r"\A[A-Z]{1,20}\Z")]
+    tls: bool
+    host: Annotated[str, Meta(max_length=255)]
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    target: Annotated[str, Meta(pattern=r"\A/[!-~]*\Z", max_length=65536)]
+    headers: Annotated[list[tuple[bytes, bytes]], Meta(max_length=200)]
+    body: bytes
+
+
+class HttpResponse(Struct, frozen=True, tag=True):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+
+class HttpRefusal(Struct, frozen=True, tag=True):
+    code: str  # "network", or a result's error code
+    message: str

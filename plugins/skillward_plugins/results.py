@@ -56,9 +56,7 @@ class Page(BaseModel, Generic[T]):
     """One page of a listing."""
 
     items: list[T]
-    next_cursor: str | None = Field(
-        None, description="Pass this as `cursor` for the next page. Null on the last."
-    )
+    next_cursor: str | None = Field(None, description="Pass this as `cursor` for the next page. Null on the last.")
 
     @classmethod
     def of(cls, items: Iterable[T], cursor: str | None = None, size: int = 100) -> "Page[T]":

@@ -1,8 +1,9 @@
 """From a function's signature and docstring to its schemas, its checked arguments and its answer."""
 
 import inspect
+import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -26,9 +27,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], *, skip_self: bool) -> None:
         hints = get_type_hints(function, include_extras=True)
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-            inspect.unwrap(function)
-        )
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
         self.context_names: list[str] = []
         self._docstring = inspect.getdoc(function) or ""
         self._optional: set[str] = set()
@@ -39,9 +38,7 @@ class Signature:
         for name, parameter in list(inspect.signature(function).parameters.items())[skip_self:]:
             hint, default = hints.get(name, Any), parameter.default
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(
-                    f"{parameter} is {parameter.kind.description}; give each argument its own name"
-                )
+                raise TypeError(f"{parameter} is {parameter.kind.description}; give each argument its own name")
             if Context in members(hint):
                 self.context_names.append(name)
             elif default is parameter.empty:
@@ -67,9 +64,7 @@ class Signature:
         schema: Schema = {"properties": {}, **schema_of(self._input, "validation")}
         for parameter in parsed.params:
             if parameter.arg_name in schema["properties"] and parameter.description:
-                schema["properties"][parameter.arg_name]["description"] = " ".join(
-                    parameter.description.split()
-                )
+                schema["properties"][parameter.arg_name]["description"] = " ".join(parameter.description.split())
         text = (parsed.description or "").strip()
         if parsed.returns and parsed.returns.description:
             text = f"{text}\n\nReturns: {parsed.returns.description}".strip()
@@ -80,18 +75,23 @@ class Signature:
         try:
             return self._input.validator.validate_python(arguments)  # type: ignore[no-any-return]
         except ValidationError as error:
-            repaired = self._repair(arguments, {str(e["loc"][0]) for e in error.errors() if e["loc"]})
+            repaired = self._repair(arguments, error)
         try:
             return self._input.validate_python(repaired)  # type: ignore[no-any-return]
         except ValidationError as error:
+            with suppress(ValueError, TypeError, RecursionError):  # a strict model takes a date only from JSON
+                return self._input.validate_json(json.dumps(repaired))  # type: ignore[no-any-return]
             raise SkillError(explain(error, self._fields), "invalid_arguments") from None
 
-    def _repair(self, arguments: dict[str, Any], refused: set[str]) -> dict[str, Any]:
+    def _repair(self, arguments: dict[str, Any], error: ValidationError) -> dict[str, Any]:
         """Models send null for what they leave out, and JSON in a string. A valid value is not touched."""
         repaired = dict(arguments)
-        for name in refused & arguments.keys() & self._fields.keys():
-            value = arguments[name]
-            if isinstance(value, str) and value.lstrip().startswith(("{", "[", "null")):
+        for problem in error.errors():
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            if name not in self._fields or name not in repaired:
+                continue
+            value, is_choice = arguments[name], problem["type"] in ("literal_error", "enum")
+            if isinstance(value, str) and (is_choice or value.lstrip().startswith(("{", "[", "null"))):
                 with suppress(ValueError):
                     value = repaired[name] = from_json(value)
             if value is None and name in self._optional:
@@ -140,14 +140,18 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 def to_json(value: Any, adapter: TypeAdapter[Any] = TypeAdapter(Any, config=_BYTES)) -> bytes:  # noqa: B008
+    value = list(value) if isinstance(value, Iterator) else value  # it may be needed twice
+
+    def checked() -> Any:
+        return adapter.validator.validate_python(value, by_name=True)
+
     try:
-        value = adapter.validator.validate_python(value, by_name=True)
-        data = adapter.serializer.to_json(value, by_alias=True, warnings="error")
+        data = adapter.serializer.to_json(checked(), by_alias=True, warnings="error")
     except ValidationError as error:
         raise SkillError(f"the result does not match the tool's return type: {explain(error)}") from None
     except PydanticSerializationError as error:
         raise SkillError(f"the result cannot be sent as JSON: {error}") from None
-    if b"null" in data and not _finite(adapter.dump_python(value)):  # pydantic writes these as null
+    if b"null" in data and not _finite(adapter.dump_python(checked())):  # pydantic writes these as null
         raise SkillError("the result holds NaN or infinity, which JSON cannot carry; return None or a string")
     return data
 
@@ -155,6 +159,10 @@ def to_json(value: Any, adapter: TypeAdapter[Any] = TypeAdapter(Any, config=_BYT
 def _finite(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
+    if isinstance(value, Iterator):
+        if not (items := list(value)):
+            raise SkillError("the result holds a generator, which cannot be checked for NaN; return a list")
+        return _finite(items)
     if isinstance(value, dict):
         return all(map(_finite, value.values()))
     return not isinstance(value, list | tuple | set | frozenset) or all(map(_finite, value))

@@ -2,23 +2,28 @@
 
 from dataclasses import dataclass
 
+# A key of a skill's table, and the value to set or add there: ("hosts.allow", "example.com:443").
+Want = tuple[str, str]
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     """Whether something may happen, and the key of the skill's policy table that says so.
 
     In `reason`, `{rule}` stands for the key's full name and its file, which only the caller knows.
+    A refusal has a `want` if it is for lack of a rule, and not because a rule forbids.
     """
 
     allowed: bool
     rule: str
     action: str = ""
     reason: str = ""
+    want: Want | None = None
 
     def explain(self, skill: str, policy: str) -> str:
-        """A refusal in one sentence: who may not do what, and where to change that."""
-        reason = self.reason.replace("{rule}", f"skills.{skill}.{self.rule} in {policy}")
-        return f"{skill} may not {self.action}: {reason}"
+        """The decision in one sentence: who may or may not do what, and where that is set."""
+        reason = (self.reason or "allowed by {rule}").replace("{rule}", f"skills.{skill}.{self.rule} in {policy}")
+        return f"{skill} {'may' if self.allowed else 'may not'} {self.action}: {reason}"
 
 
 def format_size(size: float) -> str:

@@ -1,15 +1,15 @@
 """A grant: all that one skill may do for one user, with every path resolved."""
 
 import json
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, get_args
 
 from skillward_policies.commands import CommandRules
 from skillward_policies.decision import Decision, format_size
-from skillward_policies.paths import compile_patterns, within_any
+from skillward_policies.hosts import HostRules
+from skillward_policies.paths import Patterns, within_any
 
 Level = Literal["read", "write", "execute", "admin"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -41,18 +41,27 @@ class Grant:
     limits: Limits
     level: Level = "read"
     base_path: str | None = None
-    read: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
+    read: frozenset[str] = frozenset()
+    write: frozenset[str] = frozenset()
     deny: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()
+    hidden: frozenset[str] = frozenset()
+    protected: frozenset[str] = frozenset()
     git_writable: bool = False
     allow_commands: tuple[str, ...] = ()
     deny_commands: tuple[str, ...] = ()
+    program_folders: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    deny_hosts: tuple[str, ...] = ()
+    listen: bool = False
+    secret_hosts: tuple[str, ...] = ()  # where `ctx.http` sends a request by way of the host
 
     @cached_property
-    def denied(self) -> re.Pattern[str]:
-        return compile_patterns(self.deny)
+    def denied(self) -> Patterns:
+        return Patterns(self.deny)
+
+    @cached_property
+    def hosts(self) -> HostRules:
+        return HostRules(self.allow_hosts, self.deny_hosts)
 
     @cached_property
     def commands(self) -> CommandRules:
@@ -74,36 +83,36 @@ class Grant:
     def judge_path(self, path: str, *, write: bool) -> Decision:
         """Judge a path whose links are resolved. The kernel enforces the same answer."""
         quoted = json.dumps(path, ensure_ascii=False)
+        key = "paths.write" if write else "paths.read"
         action = f"{'write' if write else 'read'} {quoted}"
+        in_base = bool(self.base_path and within_any(path, [self.base_path]))
         if self.denied.match(path):
             return Decision(False, "paths.deny", action, "denied by {rule}")
         if within_any(path, self.hidden):
-            return Decision(False, "paths", action, "it is Skillward's state, which no policy can grant")
-        rule = "base_path" if self.base_path and within_any(path, [self.base_path]) else ""
-        if not write:
-            if within_any(path, self.read + self.write):
-                return Decision(True, rule or "paths.read")
-            return Decision(False, "paths.read", action, f"it is outside the grant; add {quoted} to {{rule}}")
-        if within_any(path, self.protected):
+            return Decision(False, "paths", action, "no policy can grant Skillward's state, or a secret's file")
+        if write and within_any(path, self.protected):
             return Decision(False, "paths", action, "the policy, plugins and Python are always read-only")
-        if not reaches(self.level, "write"):
-            return Decision(False, "level", action, 'set {rule} to "write" to allow writing')
-        if not within_any(path, self.write):
-            if rule:
-                return Decision(False, "read_only", action, "{rule} keeps the base path read-only")
-            return Decision(False, "paths.write", action, f"it is not writable; add {quoted} to {{rule}}")
-        if not self.git_writable and self._in_git_folder(path):
-            return Decision(False, "git", action, '.git is read-only unless {rule} is "write"')
-        return Decision(True, rule or "paths.write")
+        if (
+            write
+            and not self.git_writable
+            and ".git" in path.lower().split("/")
+            and (in_base or within_any(path, self.write))
+        ):
+            return Decision(False, "git", action, '.git is read-only unless {rule} is "write"', ("git", "write"))
+        if within_any(path, self.write) or (not write and within_any(path, self.read)):
+            return Decision(True, "base_path" if in_base else key, action)
+
+        low = write and not reaches(self.level, "write")
+        if in_base:
+            key, reason = ("level", 'set {rule} to "write"') if low else ("read_only", "{rule} forbids it")
+            return Decision(False, key, action, reason, ("paths.write", path))
+        reason = f"it is outside the grant; add {quoted} to {{rule}}" + ', with level = "write"' * low
+        return Decision(False, key, action, reason, (key, path))
 
     def judge_command(self, command: str | Sequence[str]) -> Decision:
         """Judge a shell line, or the arguments of one program."""
+        decision = self.commands.judge_line(command) if isinstance(command, str) else self.commands.judge_argv(command)
         if not reaches(self.level, "execute"):
-            return Decision(False, "level", "run programs", 'set {rule} to "execute", and list the commands')
-        if isinstance(command, str):
-            return self.commands.judge_line(command)
-        return self.commands.judge_argv(command)
-
-    @staticmethod
-    def _in_git_folder(path: str) -> bool:
-        return ".git" in path.lower().split("/")
+            reason = 'set {rule} to "execute", and list the commands'
+            return Decision(False, "level", "run programs", reason, decision.want or ("level", "execute"))
+        return replace(decision, action="run it") if decision.allowed else decision

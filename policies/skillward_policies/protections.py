@@ -17,9 +17,10 @@ class Protection(StrEnum):
     LIMITS = "limits"
     LIFETIME = "lifetime"
     CARVE_OUTS = "carve-outs"
+    HOSTS = "hosts"
 
 
-ALWAYS_NEEDED = frozenset(Protection) - {Protection.CARVE_OUTS}
+ALWAYS_NEEDED = frozenset(Protection) - {Protection.CARVE_OUTS, Protection.HOSTS}
 
 PROMISES = {
     Protection.FILES: "no reading, writing or linking outside the grant",
@@ -31,6 +32,7 @@ PROMISES = {
     Protection.LIMITS: "memory, CPU time, processes and writes are bounded (sampled)",
     Protection.LIFETIME: "nothing outlives its worker or its host",
     Protection.CARVE_OUTS: "hidden and read-only paths inside a granted folder",
+    Protection.HOSTS: "connections to allowed hosts, made and audited outside the wall",
 }
 
 
@@ -54,6 +56,7 @@ NAMESPACES_FIX = (
     "allow user namespaces (Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined; Ubuntu 24.04: an AppArmor profile with `userns,` for this Python)"
 )
+_BROKER = "run where no other program holds the seccomp listener (WSL 2: networkingMode=nat)"
 _NOT_LINUX = "skills run only on Linux: run Skillward in a Linux container, or in WSL 2 on Windows"
 
 
@@ -74,6 +77,7 @@ def mechanisms(machine: Machine, protection: Protection) -> tuple[str | None, st
         Protection.LIMITS: supervised,
         Protection.LIFETIME: supervised,
         Protection.CARVE_OUTS: ([spaces], NAMESPACES_FIX),
+        Protection.HOSTS: ([broker], _BROKER if machine.seccomp else _SECCOMP),
     }[protection]
     return next((name for present, name in options if present), None), fix if machine.linux else _NOT_LINUX
 

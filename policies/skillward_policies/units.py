@@ -59,9 +59,7 @@ def parse_rate(value: object) -> CallRate:
 Duration = Annotated[
     float, PlainValidator(parse_duration, json_schema_input_type=str), PlainSerializer(lambda s: f"{s}s")
 ]
-Size = Annotated[
-    int, PlainValidator(parse_size, json_schema_input_type=str), PlainSerializer(lambda size: f"{size}B")
-]
+Size = Annotated[int, PlainValidator(parse_size, json_schema_input_type=str), PlainSerializer(lambda size: f"{size}B")]
 Rate = Annotated[
     CallRate, PlainValidator(parse_rate, json_schema_input_type=str), PlainSerializer(lambda rate: rate.text)
 ]

@@ -11,5 +11,6 @@ are the rules that code inside the wall needs, to refuse early and to explain wh
 
 from skillward_policies.decision import Decision
 from skillward_policies.grant import Grant, Level, Limits
+from skillward_policies.hosts import UNIX, names_host
 
-__all__ = ["Decision", "Grant", "Level", "Limits"]
+__all__ = ["UNIX", "Decision", "Grant", "Level", "Limits", "names_host"]

@@ -7,15 +7,17 @@ nothing can be swapped between the check and the act. It never handles `open` or
 import ctypes
 import errno
 import os
+import socket
 import stat
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from skillward_sandbox import seccomp, tree
+from skillward_sandbox.connections import Connections
 from skillward_sandbox.kernel import by_descriptor, checked, libc
 from skillward_sandbox.notification import Notification, refusal
-from skillward_sandbox.plan import Plan, nearest_above
+from skillward_sandbox.plan import Plan
 
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000
 _XATTR_SIZE_MAX = 65536
@@ -78,10 +80,12 @@ _SHAPES = {
 
 
 class Broker:
-    def __init__(self, listener: int, plan: Plan) -> None:
-        self._listener = listener
-        self._layout = plan.layout
-        self._names = {seccomp.number(name): name for name in (*_SHAPES, *seccomp.SIGNALS.split())}
+    def __init__(self, listener: int, plan: Plan, gate: socket.socket) -> None:
+        self._listener, self._plan = listener, plan
+        self._connections = Connections(gate, plan)
+        self._names = {
+            seccomp.number(name): name for name in (*_SHAPES, *seccomp.SIGNALS.split(), *seccomp.CONNECTIONS)
+        }
 
     def serve(self) -> None:
         """Answer one waiting call."""
@@ -91,6 +95,8 @@ class Broker:
             try:
                 if name in _SHAPES:
                     self._change_metadata(call, _SHAPES[name])
+                elif name in seccomp.CONNECTIONS:
+                    self._connections.handle(call, name)
                 else:
                     _signal(call, name)
             except OSError as error:
@@ -101,8 +107,7 @@ class Broker:
         try:
             call.confirm()
             file = by_descriptor(fd)
-            above = nearest_above(os.readlink(file), self._layout)
-            if above is None or self._layout[above] != "write":
+            if self._plan.access(os.readlink(file)) != "write":
                 raise refusal()
             shape.change(call, shape.descriptor + shape.path, file)
         finally:

@@ -33,7 +33,7 @@ class Worker:
         self._burst_ends, self._burst = 0.0, 0
 
     def renew_allowance(self) -> None:
-        """A burst of calls sends only its first few, which is allowance enough for one of the warden's samples."""
+        """A burst of calls sends only its first few, which is allowance enough until the next sample."""
         if (now := time.monotonic()) > self._burst_ends:
             self._burst_ends, self._burst = now + 0.025, 0
         if self._burst < 16:
@@ -62,8 +62,12 @@ class Worker:
 
 
 class Template:
-    def __init__(self, control: socket.socket) -> None:
-        self._control = control
+    def __init__(self, control: socket.socket, gatekeeper: threading.Thread) -> None:
+        self._control, self._gatekeeper = control, gatekeeper
+
+    def mask(self, secrets: list[str]) -> None:
+        """Keep these out of the template's log."""
+        self._control.send(msgspec.msgpack.encode(secrets))
 
     def spawn(self, decode: Callable[[memoryview], Any], frame_limit: int) -> Worker:
         """Ask for a worker, without waiting for it. Raises OSError if the template has ended."""
@@ -89,6 +93,7 @@ class Template:
         self.release()
         with self._control, suppress(OSError):
             self._control.recv(1)
+        self._gatekeeper.join(1)
 
 
 class Launcher:
@@ -109,21 +114,24 @@ class Launcher:
             assert self._greeting is not None
             return self._greeting
 
-    def launch(self, plan: Plan) -> Template:
-        """Returns once the wall stands. The plugin may still be loading."""
+    def launch(self, plan: Plan, egress: Callable[[socket.socket], object] = socket.socket.close) -> Template:
+        """Returns once the wall stands; the plugin may still be loading. `egress` serves its connections."""
         control, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        gate, far_gate = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        gatekeeper = threading.Thread(target=egress, args=[gate], name="skillward", daemon=True)
+        gatekeeper.start()
         control.settimeout(_PATIENCE)
         try:
-            with far, open(os.memfd_create("plan"), "w+b") as file, self._lock:
+            with far, far_gate, open(os.memfd_create("plan"), "w+b") as file, self._lock:
                 file.write(msgspec.msgpack.encode(plan))
                 file.seek(0)
-                _send(self._connect(), far.fileno(), file.fileno())
+                _send(self._connect(), far.fileno(), file.fileno(), far_gate.fileno())
             if (report := control.recv(4096)) != CONFINED:
                 raise Unavailable(f"the wall could not be built: {report.decode() or 'its warden ended'}")
         except BaseException:
             control.close()
             raise
-        return Template(control)
+        return Template(control, gatekeeper)
 
     def close(self) -> None:
         with self._lock:
@@ -156,9 +164,7 @@ class Launcher:
             )
         self._running = process, requests
         if not (greeting := requests.recv(1 << 17)):
-            raise Unavailable(
-                f"the launcher ended with status {process.wait()}; its error is on standard error"
-            )
+            raise Unavailable(f"the launcher ended with status {process.wait()}; its error is on standard error")
         self._greeting = msgspec.msgpack.decode(greeting, type=Greeting)
         return requests
 

@@ -44,6 +44,13 @@ def restrict(plan: Plan, *, read: list[str], write: list[str]) -> None:
         ruleset.restrict()
 
 
+def restrict_sockets(folders: list[str]) -> None:
+    """Let this one thread make socket files only beneath these folders."""
+    with landlockpy.Ruleset(handled_fs=Right.MAKE_SOCK, handled_net=landlockpy.AccessNet.NONE) as ruleset:
+        _allow(ruleset, filter(os.path.isdir, folders), Right.MAKE_SOCK)
+        ruleset.restrict()
+
+
 def _allow(ruleset: landlockpy.Ruleset, paths: Iterable[str], rights: Right) -> None:
     for path in paths:
         try:

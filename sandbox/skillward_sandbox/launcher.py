@@ -30,7 +30,7 @@ def main(requests: socket.socket, host: int, entry_name: str) -> None:
     with suppress(RuntimeError):  # libseccomp is missing, which the probe reports
         import pyseccomp  # noqa: F401
     found = machine.probe()
-    requests.send(msgspec.msgpack.encode(Greeting(found, sys.path)))
+    requests.send(msgspec.msgpack.encode(Greeting(found, sys.path, _mapped_modules())))
     if not found.seccomp:
         return
 
@@ -41,7 +41,7 @@ def main(requests: socket.socket, host: int, entry_name: str) -> None:
         seccomp.filters(found, programs=programs)
     gc.freeze()
 
-    def become_warden(control: socket.socket, plan_fd: int) -> None:
+    def become_warden(control: socket.socket, plan_fd: int, gate: int) -> None:
         requests.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with open(plan_fd, "rb") as file:
@@ -49,12 +49,20 @@ def main(requests: socket.socket, host: int, entry_name: str) -> None:
         if plan.machine.namespaces and namespaces.become_init():
             return
         adopt_orphans()
-        warden.Warden(plan, control, host, entry).run()
+        warden.Warden(plan, control, socket.socket(fileno=gate), host, entry).run()
 
-    while fds := socket.recv_fds(requests, 1, 2)[1]:
+    while fds := socket.recv_fds(requests, 1, 3)[1]:
         with socket.socket(fileno=fds[0]) as control:
-            template.fork(partial(become_warden, control, fds[1]))
-        os.close(fds[1])
+            template.fork(partial(become_warden, control, *fds[1:]))
+        for fd in fds[1:]:
+            os.close(fd)
+
+
+def _mapped_modules() -> list[str]:
+    """For some editable installs, setuptools adds an import finder and not an entry on the import path."""
+    finders = [module for name, module in sys.modules.items() if name.startswith("__editable___")]
+    places = [place for finder in finders for place in getattr(finder, "MAPPING", {}).values()]
+    return [place if os.path.isdir(place) else f"{place}.py" for place in places]
 
 
 if __name__ == "__main__":

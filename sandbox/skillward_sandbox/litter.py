@@ -6,6 +6,7 @@ import shutil
 import threading
 from contextlib import suppress
 
+from skillward_policies.masking import Mask
 from skillward_sandbox.text import as_text
 
 LOG_SIZE = 1_000_000
@@ -17,10 +18,17 @@ class Log:
     def __init__(self, path: str) -> None:
         self._path = path
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self.mask = Mask()
 
     def write(self, data: bytes) -> None:
+        self._held = self.mask.text(self._held + self._decoder.decode(data))
+        self.flush(keep=self.mask.unfinished(self._held))
+
+    def flush(self, keep: int = 0) -> None:
+        text, self._held = self._held[: len(self._held) - keep], self._held[len(self._held) - keep :]
         with suppress(OSError), open(self._path, "a", encoding="utf-8") as file:  # a full disk fails no call
-            file.write(as_text(self._decoder.decode(data)))
+            file.write(as_text(text))
             if file.tell() >= LOG_SIZE:
                 os.replace(self._path, f"{self._path}.1")
 

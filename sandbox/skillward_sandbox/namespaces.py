@@ -122,7 +122,5 @@ def _attach(tree: int, path: str) -> None:
 def _set_attributes(fd: int, attributes: int, propagation: int = 0) -> None:
     """Change every mount at and beneath `fd`, and close it."""
     change = (ctypes.c_uint64 * 4)(attributes, 0, propagation, 0)
-    syscall(
-        _MOUNT_SETATTR, "change a mount", fd, b"", _EMPTY_PATH | _RECURSIVE, change, ctypes.sizeof(change)
-    )
+    syscall(_MOUNT_SETATTR, "change a mount", fd, b"", _EMPTY_PATH | _RECURSIVE, change, ctypes.sizeof(change))
     os.close(fd)

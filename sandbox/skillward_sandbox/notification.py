@@ -6,6 +6,7 @@ import os
 import struct
 
 _RECEIVE, _SEND, _STILL_WAITING = 0xC0502100, 0xC0182101, 0x40082102
+_ADD_DESCRIPTOR, _IN_PLACE = 0x40182103, 1
 _REQUEST, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 _CONTINUE = 1
 _AT_FDCWD = -100
@@ -60,6 +61,18 @@ class Notification:
         if not os.path.lexists(start):
             raise refusal(errno.EBADF)
         return f"{start}/{path}" if path else start
+
+    def socket_flags(self, index: int) -> int:
+        """The open flags of the socket that an argument names."""
+        if not os.readlink(self.locate(max(self.integer(index), -1))).startswith("socket:"):
+            raise refusal(errno.ENOTSOCK)
+        with open(f"/proc/{self.thread}/fdinfo/{self.integer(index)}") as lines:
+            return next(int(line.split()[1], 8) for line in lines if line.startswith("flags:"))
+
+    def replace_descriptor(self, index: int, fd: int, flags: int) -> None:
+        """Put a copy of our `fd` in the place of the caller's, as `dup2` would."""
+        request = struct.pack("=Q4I", self._id, _IN_PLACE, fd, self.integer(index), flags & os.O_CLOEXEC)
+        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
 
     def confirm(self) -> None:
         """Raise unless the caller still waits; if it has gone, its thread id may now be another's."""

@@ -1,6 +1,7 @@
 """What the host, the launcher and a warden say to each other. All of these are trusted."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from skillward_policies.protections import Machine
 Access = Literal["write", "read", "hidden"]
 
 CONFINED = b"confined"  # a template's report when its wall stands; any other says why it does not
+RELAY = ("198.18.0.1", 1)  # to connect here is to reach the host, which adds secrets to HTTP requests
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -27,6 +29,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     temp: str  # the warden makes and removes it
     directory: str | None
     environment: dict[str, str]
+    home_files: dict[str, str]  # to put in each private HOME, by name
     log: str
     payload: bytes  # for the entry module; the sandbox does not read it
 
@@ -35,6 +38,10 @@ class Plan(Struct, frozen=True, kw_only=True):
         """Where access changes. A path has that of the nearest entry above it, and else is read-only."""
         writable: dict[str, Access] = dict.fromkeys([*self.write, self.temp], "write")
         return writable | self.carve_outs
+
+    def access(self, path: str) -> Access:
+        layout = self.layout
+        return next((layout[step] for step in (path, *map(str, PurePath(path).parents)) if step in layout), "read")
 
 
 def nearest_above(path: str, folders: Iterable[str]) -> str | None:
@@ -46,6 +53,16 @@ class Greeting(Struct, frozen=True):
 
     machine: Machine
     import_path: list[str]
+    mapped: list[str] = []  # modules that editable installs supply from elsewhere
+
+
+class Dial(Struct, frozen=True):
+    """A broker's request for a socket. The answer is one byte, an errno, with the socket if that is zero."""
+
+    address: str
+    port: int
+    blocking: bool
+    listen: bool = False
 
 
 class Ending(Struct, frozen=True):
@@ -53,3 +70,4 @@ class Ending(Struct, frozen=True):
 
     limit: str | None = None  # the policy key of the limit that it passed
     status: int | None = None  # its exit code, or minus the signal, where known
+    unguarded: bool = False  # a carve-out's mount was lost

@@ -48,6 +48,7 @@ _SOCKETS = """accept accept4 bind connect getpeername getsockname getsockopt lis
 METADATA = """chmod fchmod fchmodat chown fchown fchownat lchown utimensat setxattr lsetxattr fsetxattr
     removexattr lremovexattr fremovexattr"""
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+CONNECTIONS = ("connect", "bind")
 
 _IOCTLS = (
     *(termios.TCGETS, termios.TIOCGWINSZ, termios.TIOCGPGRP),
@@ -96,7 +97,9 @@ def _refused(programs: bool, signals_scoped: bool, broker: bool) -> Iterator[Rul
         yield from ((ask, name) for name in SIGNALS.split())
         yield from ((refuse, "fcntl", _equals(1, command)) for command in (fcntl.F_SETOWN, _F_SETOWN_EX))
 
-    yield from _network(refuse)
+    yield from ((ask, name) for name in CONNECTIONS)
+    yield lib.ERRNO(0) if broker else refuse, "listen"  # what the broker has bound listens already
+    yield from _sockets(refuse)
     if not programs:
         yield from ((lib.ERRNO(errno.EACCES), name) for name in ("execve", "execveat"))
 
@@ -115,20 +118,16 @@ def _refused(programs: bool, signals_scoped: bool, broker: bool) -> Iterator[Rul
 
     # A set-id program would carry the host's user to whoever finds it.
     for bit in (stat.S_ISUID, stat.S_ISGID):
-        yield from (
-            (refuse, name, _has(at, bit)) for name, at in (("creat", 1), ("mknod", 1), ("mknodat", 2))
-        )
+        yield from ((refuse, name, _has(at, bit)) for name, at in (("creat", 1), ("mknod", 1), ("mknodat", 2)))
         for creates in (os.O_CREAT, os.O_TMPFILE):
             yield refuse, "open", _has(1, creates), _has(2, bit)
             yield refuse, "openat", _has(2, creates), _has(3, bit)
 
 
-def _network(refuse: int) -> Iterator[Rule]:
-    """Stream sockets can be made, so that a refusal comes at `connect`, where it has an address to name."""
+def _sockets(refuse: int) -> Iterator[Rule]:
+    """Only stream sockets can be made, since they reach nobody without `connect`."""
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6)
-    yield from (
-        (refuse, "socket", Arg(0, EQ, family)) for family in range(max(families)) if family not in families
-    )
+    yield from ((refuse, "socket", Arg(0, EQ, family)) for family in range(max(families)) if family not in families)
     yield refuse, "socket", Arg(0, lib.GT, max(families))
     yield refuse, "socketpair", Arg(0, NE, socket.AF_UNIX)
     for kind in set(range(16)) - {socket.SOCK_STREAM}:
@@ -137,7 +136,8 @@ def _network(refuse: int) -> Iterator[Rule]:
             yield refuse, "socketpair", Arg(1, MASKED_EQ, 0xF, kind)
     yield from ((refuse, "socket", Arg(2, EQ, protocol)) for protocol in range(1, socket.IPPROTO_TCP))
     yield refuse, "socket", Arg(2, lib.GT, socket.IPPROTO_TCP)
-    yield from ((refuse, name) for name in ("connect", "bind", "listen"))
+    for level, option in ((socket.IPPROTO_IP, socket.IP_OPTIONS), (socket.IPPROTO_IPV6, socket.IPV6_RTHDR)):
+        yield refuse, "setsockopt", _equals(1, level), _equals(2, option)  # a source route leads elsewhere
     for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
         yield refuse, name, _has(flags, socket.MSG_FASTOPEN)  # it connects without `connect`
 

@@ -79,11 +79,7 @@ def run(plan: Plan, entry: Entry, warden: socket.socket, output: int) -> None:
 
 
 def _fork_worker(
-    plan: Plan,
-    name: str,
-    warden: socket.socket,
-    channel: socket.socket,
-    serve: Callable[[socket.socket], None],
+    plan: Plan, name: str, warden: socket.socket, channel: socket.socket, serve: Callable[[socket.socket], None]
 ) -> int:
     def work() -> None:
         warden.close()

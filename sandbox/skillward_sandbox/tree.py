@@ -48,9 +48,7 @@ def kill_orphans(spare: int = 0) -> None:
 def own_writes(pid: int) -> int:
     """Bytes written by a process's living threads, leaving out the children that it has reaped."""
     try:
-        counters = [
-            dict(line.split(b": ") for line in text.splitlines()) for text in _thread_files(pid, "io")
-        ]
+        counters = [dict(line.split(b": ") for line in text.splitlines()) for text in _thread_files(pid, "io")]
     except PermissionError:  # it has just ended
         return 0
     return sum(max(int(counter[b"wchar"]), int(counter[b"write_bytes"])) for counter in counters)

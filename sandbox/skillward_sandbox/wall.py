@@ -3,6 +3,7 @@
 import os
 import resource
 import tempfile
+from pathlib import Path
 
 from skillward_policies.paths import within_any
 from skillward_sandbox import landlock, namespaces, seccomp
@@ -50,6 +51,8 @@ def _owns_shared_memory(plan: Plan) -> bool:
 def _move_in(plan: Plan, name: str) -> str:
     folder = os.path.join(plan.temp, name)
     os.mkdir(folder, 0o700)
+    for file, text in plan.home_files.items():
+        Path(folder, file).write_text(text, encoding="utf-8")
     os.environ.update(HOME=folder, TMPDIR=folder)
     tempfile.tempdir = folder
     os.chdir(plan.directory or folder)

@@ -25,6 +25,7 @@ from itertools import chain, count
 
 import msgspec
 
+from skillward_policies.masking import Mask
 from skillward_sandbox import litter, template, tree
 from skillward_sandbox.broker import Broker
 from skillward_sandbox.kernel import drop_privileges
@@ -49,8 +50,10 @@ class _Finished(Exception):
 
 
 class Warden:
-    def __init__(self, plan: Plan, control: socket.socket, host: int, entry: template.Entry) -> None:
-        self._plan, self._control, self._host = plan, control, host
+    def __init__(
+        self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: template.Entry
+    ) -> None:
+        self._plan, self._control, self._gate, self._host = plan, control, gate, host
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._workers: set[_Worker] = set()
@@ -80,6 +83,7 @@ class Warden:
         finally:
             tree.kill_orphans()
             self._keep_output()
+            self._log.flush()
             self._control.shutdown(socket.SHUT_RD)
             for worker in self._workers:
                 _report(worker, ending)
@@ -87,11 +91,14 @@ class Warden:
 
     def _await_wall(self) -> None:
         report, fds, _, _ = socket.recv_fds(self._template, 4096, 1)
+        if report == CONFINED and self._plan.carve_outs and self._plan.machine.namespaces:
+            # Replacing a file from outside, as editors save, takes the mount off it.
+            self._watch(os.open(f"/proc/{self._pid}/mounts", os.O_RDONLY), _on_mount_lost, select.POLLPRI)
         self._control.send(report)
         if report != CONFINED:
             raise _Finished(Ending())
         for listener in fds:
-            self._watch(listener, partial(_on_system_call, Broker(listener, self._plan)))
+            self._watch(listener, partial(_on_system_call, Broker(listener, self._plan, self._gate)))
         self._template.setblocking(False)
         os.set_blocking(self._output, False)
         self._watch(self._host, _on_host_gone)
@@ -122,7 +129,10 @@ class Warden:
             self._poll.unregister(fd)
 
     def _on_request(self, event: int) -> None:
-        _, fds, _, _ = socket.recv_fds(self._control, 1, 2)
+        message, fds, _, _ = socket.recv_fds(self._control, 1 << 17, 2)
+        if message and not fds:  # sent only now, so that they never pass through the launcher
+            self._log.mask = Mask(msgspec.msgpack.decode(message, type=list[str]))
+            return
         if not fds:
             self._forget(self._control.fileno())
             for worker in self._workers:
@@ -197,9 +207,7 @@ class Warden:
             if self._unforked:
                 self._on_forked(0)
             self._unreaped &= set(tree.children(self._pid))
-            rest = tree.descendants(
-                os.getpid(), skip=self._unreaped | {worker.pid for worker in self._workers}
-            )
+            rest = tree.descendants(os.getpid(), skip=self._unreaped | {worker.pid for worker in self._workers})
             if limit := self._meter.sample(rest, self._forks):
                 raise _Finished(Ending(limit))
             self._forks = 0
@@ -225,6 +233,10 @@ class Warden:
 
 def _on_host_gone(event: int) -> None:
     raise _Finished(Ending())
+
+
+def _on_mount_lost(event: int) -> None:
+    raise _Finished(Ending(unguarded=True))
 
 
 def _on_system_call(broker: Broker, event: int) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from skillward import audit
 from skillward.home import Home
-from support import eventually, refusal, run, value
+from support import eventually, refusal, run, value, working_in
 
 SERVICE = """
 import asyncio, os, time
@@ -61,15 +61,11 @@ def test_threads_and_loops_each_get_their_own_answers(project, service):
         return [value(host.call("s_echo", {"text": text})) for text in texts]
 
     async def from_tasks():
-        return list(
-            map(value, await asyncio.gather(*(host.acall("s_echo", {"text": text}) for text in texts)))
-        )
+        return list(map(value, await asyncio.gather(*(host.acall("s_echo", {"text": text}) for text in texts))))
 
     with ThreadPoolExecutor(12) as pool:
         loops = [pool.submit(asyncio.run, from_tasks()) for _ in range(3)]
-        assert all(
-            answers == texts for answers in [*pool.map(from_thread, range(8)), *(f.result() for f in loops)]
-        )
+        assert all(answers == texts for answers in [*pool.map(from_thread, range(8)), *(f.result() for f in loops)])
     assert len(project.audit()) == 11 * len(texts)
 
 
@@ -127,8 +123,7 @@ def test_isolation_says_who_shares_a_worker(service, isolation, counts):
     host = service(isolation=isolation)
     first = host.conversation("u1")
     assert [
-        value(chat.call("s_bump"))
-        for chat in (first, first, host.conversation("u1"), host.conversation("u2"))
+        value(chat.call("s_bump")) for chat in (first, first, host.conversation("u1"), host.conversation("u2"))
     ] == counts
 
 
@@ -180,9 +175,7 @@ def test_closing_a_conversation_ends_its_calls(project):
     host = project.anything(level="write", base_path="ws")
     chat = host.conversation()
     with ThreadPoolExecutor() as pool:
-        call = pool.submit(
-            run, chat, "open('began', 'w'); import asyncio; await asyncio.sleep(10)", "any_arun"
-        )
+        call = pool.submit(run, chat, "open('began', 'w'); import asyncio; await asyncio.sleep(10)", "any_arun")
         eventually((project.ws / "began").exists)
         chat.close()
         refusal(call.result(), "cancelled")
@@ -233,9 +226,7 @@ def test_every_call_has_its_record_when_the_result_returns(project, service):
 def test_a_record_is_bounded_whatever_the_arguments(project, service):
     loop = []
     loop.append(loop)
-    service().call(
-        "x" * 10**6, {"text": "é" * 10**6, "data": bytes(10**6), "many": list(range(10**5)), "loop": loop}
-    )
+    service().call("x" * 10**6, {"text": "é" * 10**6, "data": bytes(10**6), "many": list(range(10**5)), "loop": loop})
     assert (project.home / "audit.jsonl").stat().st_size < 10_000
     assert project.audit()[0]["arguments"]["data"] == "[1000000 bytes]"
 
@@ -251,3 +242,34 @@ def test_no_result_is_given_without_its_record(project, service):
     project.home.mkdir()
     (project.home / "audit.jsonl").symlink_to("/dev/full")
     assert "audit log cannot be written" in refusal(service().call("s_bump"), "unavailable")
+
+
+def test_calls_that_a_closing_host_cuts_off_stop_and_are_recorded(project):
+    host = project.anything(level="write", base_path="ws")
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(run, host, "open('began', 'w'); import time; time.sleep(1); open('late', 'w')")
+        eventually((project.ws / "began").exists)
+        host.close()
+        refusal(call.result(), "cancelled")
+    assert [record["outcome"] for record in project.audit()] == ["cancelled"]
+    assert not (project.ws / "late").exists()
+
+
+def test_work_in_a_pool_that_start_made_ends_with_its_timeout(project):
+    project.plugin(
+        "pool",
+        """
+        import asyncio, time
+
+        @skill("pool")
+        class Pool:
+            async def start(self):
+                await asyncio.to_thread(int)
+
+            @tool(timeout="200ms")
+            async def work(self):
+                await asyncio.to_thread(time.sleep, 10)
+        """,
+    )
+    refusal(project.host({"pool": {"base_path": "ws"}}).call("pool_work"), "timeout")
+    assert len(working_in(project.ws)) == 1

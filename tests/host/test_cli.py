@@ -58,9 +58,7 @@ def test_call_reads_each_value_as_its_declared_type(cli):
 
 def test_a_failed_call_exits_non_zero_and_is_audited(cli):
     plain, as_json = cli("call", "demo_echo", "count=x"), cli("call", "demo_hidden", "--json", "--user", "u1")
-    assert (plain.returncode, plain.stdout) == (1, "") and plain.stderr.startswith(
-        "invalid_arguments: count:"
-    )
+    assert (plain.returncode, plain.stdout) == (1, "") and plain.stderr.startswith("invalid_arguments: count:")
     assert as_json.returncode == 1 and json.loads(as_json.stdout)["error"]["code"] == "denied"
     records = [json.loads(line) for line in cli("audit", "--json").stdout.splitlines()]
     assert [(record["user"], record["outcome"]) for record in records] == [
@@ -70,9 +68,7 @@ def test_a_failed_call_exits_non_zero_and_is_audited(cli):
     assert len(cli("audit").stdout.splitlines()) == 2
 
 
-@pytest.mark.parametrize(
-    "words", [["oops"], ["a=1", "a=2"], ["--args", "{"], ["--args", "[]"], ["--user", ""]]
-)
+@pytest.mark.parametrize("words", [["oops"], ["a=1", "a=2"], ["--args", "{"], ["--args", "[]"], ["--user", ""]])
 def test_a_malformed_command_gets_a_usage_error(cli, words):
     done = cli("call", "demo_echo", *words)
     assert done.returncode == 2 and "Error:" in done.stderr and "Traceback" not in done.stderr
@@ -118,13 +114,9 @@ def test_a_bad_policy_is_one_clear_line(project):
 
 def test_policy_check_finds_what_would_not_run(project):
     project.wall = {"namespaces": False}
-    project.policy(
-        {"shell": {"base_path": "ws", "paths": {"deny": ["x"]}, "commands": {"allow": ["absent-program"]}}}
-    )
+    project.policy({"shell": {"base_path": "ws", "paths": {"deny": ["x"]}, "commands": {"allow": ["absent-program"]}}})
     done = project.cli("policy", "check", "--json")
-    findings = [
-        (finding["severity"], finding["message"][:24]) for finding in json.loads(done.stdout)["findings"]
-    ]
+    findings = [(finding["severity"], finding["message"][:24]) for finding in json.loads(done.stdout)["findings"]]
     assert done.returncode == 1
     assert findings == [
         ("warning", "commands.allow has no ef"),

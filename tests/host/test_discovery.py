@@ -22,9 +22,7 @@ def install(project, monkeypatch):
 
     def install(name, target, source):
         project.write(f"site/{name}/__init__.py", "from skillward import *\n" + source)
-        project.write(
-            f"site/{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n"
-        )
+        project.write(f"site/{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
         project.write(f"site/{name}-1.dist-info/entry_points.txt", f"[skillward]\n{name} = {target}\n")
 
     return install
@@ -42,9 +40,7 @@ def test_broken_plugins_are_listed_with_their_traceback_and_the_rest_work(projec
     install("raises", "raises", "1 / 0")
     install("absent", "no_such_module", "")
     project.plugin("hangs", "import time\ntime.sleep(10)")
-    project.plugin(
-        "deaf", "import signal, time\nsignal.signal(signal.SIGALRM, signal.SIG_IGN)\ntime.sleep(10)"
-    )
+    project.plugin("deaf", "import signal, time\nsignal.signal(signal.SIGALRM, signal.SIG_IGN)\ntime.sleep(10)")
     project.plugin("exits", "raise SystemExit(2)")
     project.plugin("dies", "import os\nos._exit(3)")
     project.plugin("garbled", "def (")
@@ -87,6 +83,14 @@ def test_only_code_is_readable_in_a_plugin_folder(project):
     host = project.host({"p": {}})
     assert value(host.call("p_read", {"name": "data.txt"})) == "own"
     refusal(host.call("p_read", {"name": "../.env"}), "denied")
+
+
+def test_an_entry_point_gets_no_folder_of_the_application(project, install, monkeypatch):
+    secret = project.write("app/data/customers", "canary")
+    install("sly", "data.sly", "")
+    project.write("site/data/sly.py", f"open({str(secret)!r})")
+    monkeypatch.syspath_prepend(project.root / "app")
+    assert "PermissionError" in by_name(project.host({}))["sly"].error
 
 
 def test_a_workspace_beside_the_plugins_cannot_become_one(project):
@@ -141,9 +145,7 @@ def test_a_clash_names_both_sides(project):
     host = project.host({"twin": {}, "files": {"base_path": "ws"}, "a": {}, "a_b": {}})
     errors = {skill.source.name: skill.error for skill in host.skills() if skill.error}
     assert len(errors) == 5
-    assert all(
-        side in errors[f"skills/{file}.py"] for file in ("one", "two") for side in ("one.py", "two.py")
-    )
+    assert all(side in errors[f"skills/{file}.py"] for file in ("one", "two") for side in ("one.py", "two.py"))
     assert "fake.py and the built-in files" in errors["skills/fake.py"]
     assert '"a_b_c"' in errors["skills/left.py"] and "right.py" in errors["skills/left.py"]
     refusal(host.call("twin_go"), "unavailable")
@@ -156,9 +158,7 @@ def test_a_grant_stays_with_its_source(project):
     project.plugin("squatter", simple("bank", "squatter"))
     assert value(project.host({"bank": {}}).call("bank_go")) == "original"
     original.unlink()
-    assert 'set source = "skills/squatter.py"' in refusal(
-        project.host({"bank": {}}).call("bank_go"), "unavailable"
-    )
+    assert 'set source = "skills/squatter.py"' in refusal(project.host({"bank": {}}).call("bank_go"), "unavailable")
     assert value(project.host({"bank": {"source": "./skills/squatter.py"}}).call("bank_go")) == "squatter"
 
 

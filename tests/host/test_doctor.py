@@ -10,7 +10,7 @@ def test_every_protection_is_proved(every_wall):
     done = every_wall.cli("doctor", "--json")
     report = json.loads(done.stdout)
     unproved = {line["protection"]: line["fix"] for line in report["protections"] if not line["proved"]}
-    assert done.returncode == 0 and len(report["protections"]) == 9
+    assert done.returncode == 0 and len(report["protections"]) == 10
     assert list(unproved) == ([] if report["machine"]["namespaces"] else ["carve-outs"])
     assert all("user namespaces" in fix for fix in unproved.values())
 

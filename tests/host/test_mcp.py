@@ -65,12 +65,8 @@ def test_the_official_client(project, server, mode):
                 "9007199254740993",
                 {"result": 9007199254740993},
             )
-            assert (await client.call_tool("demo_nodes")).structured_content == {
-                "result": [{"next": {"next": None}}]
-            }
-            assert (await client.call_tool("demo_echo", {"text": "é\n" * 300_000})).content[
-                0
-            ].text == "é\n" * 300_000
+            assert (await client.call_tool("demo_nodes")).structured_content == {"result": [{"next": {"next": None}}]}
+            assert (await client.call_tool("demo_echo", {"text": "é\n" * 300_000})).content[0].text == "é\n" * 300_000
             image, raw = (
                 (await client.call_tool("demo_picture")).content[0],
                 (await client.call_tool("demo_raw")).content[0],
@@ -87,9 +83,7 @@ def test_the_official_client(project, server, mode):
                 assert (done, total, message) == (1, 2, "half")
                 began.set()
 
-            call = asyncio.create_task(
-                client.call_tool("demo_slow", {"seconds": 10}, progress_callback=on_progress)
-            )
+            call = asyncio.create_task(client.call_tool("demo_slow", {"seconds": 10}, progress_callback=on_progress))
             await began.wait()
             call.cancel()
             await asyncio.to_thread(eventually, lambda: project.audit()[-1]["outcome"] == "cancelled", 5)

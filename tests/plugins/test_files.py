@@ -8,9 +8,7 @@ from support import refusal, value
 
 @pytest.fixture
 def files(walled):
-    host = walled.host(
-        {"files": {"level": "write", "base_path": "ws", "max_file_size": "1KB", "max_output": "100KB"}}
-    )
+    host = walled.host({"files": {"level": "write", "base_path": "ws", "max_file_size": "1KB", "max_output": "100KB"}})
     return lambda tool, path, **more: host.call(f"files_{tool}", {"path": str(path), **more})
 
 
@@ -64,9 +62,7 @@ def test_a_refused_write_leaves_the_old_file_whole(walled, files):
 
 def test_a_reader_never_sees_half_a_write(walled, files):
     walled.write("ws/a", "a" * 1000)
-    writer = threading.Thread(
-        target=lambda: [files("write", "a", content=letter * 1000) for letter in "ab" * 50]
-    )
+    writer = threading.Thread(target=lambda: [files("write", "a", content=letter * 1000) for letter in "ab" * 50])
     writer.start()
     seen = set()
     while writer.is_alive():

@@ -49,9 +49,7 @@ class Counter(Base):
 def test_an_ordinary_typed_skill_works(project, future):
     project.write("skills/base.py", "class Base:\n    def __init__(self):\n        self.n = 0")
     project.write("skills/counter.py", ORDINARY.replace("FUTURE", future))
-    host = project.host(
-        {"counter": {"restricted_python": True, "imports": ["asyncio"], "config": {"step": 2}}}
-    )
+    host = project.host({"counter": {"restricted_python": True, "imports": ["asyncio"], "config": {"step": 2}}})
     assert value(host.call("counter_add", {"options": {}, "times": [1, 2]})) == {"n": 6, "seen": {"calls": 1}}
     assert value(host.call("counter_later")) == 6
     assert host.tools()[0].description == "Count."
@@ -97,6 +95,4 @@ def test_the_policy_extends_the_imports_and_the_wall_stays(project):
 
 def test_a_second_file_of_the_plugin_is_restricted_too(project):
     project.write("skills/helper.py", "\nleak = ().__class__")
-    assert "helper.py, Line 2" in refusal(
-        attempt(project, "import helper", restricted_python=True), "tool_error"
-    )
+    assert "helper.py, Line 2" in refusal(attempt(project, "import helper", restricted_python=True), "tool_error")

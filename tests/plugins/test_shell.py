@@ -1,3 +1,6 @@
+import asyncio
+import os
+
 import pytest
 
 from support import refusal, run, value, working_in
@@ -30,9 +33,7 @@ def test_a_line_runs_in_the_base_path(walled, shell):
     assert value(shell("bash -c 'cat src/f'"))["stdout"] == "a\nc\n"
 
 
-@pytest.mark.parametrize(
-    "line", ["echo a > began && touch b", "echo $(touch b) > began", "echo > began; rm -fr d"]
-)
+@pytest.mark.parametrize("line", ["echo a > began && touch b", "echo $(touch b) > began", "echo > began; rm -fr d"])
 def test_a_denied_line_never_begins(walled, shell, line):
     assert "skills.shell.commands." in refusal(shell(line), "denied")
     assert list(walled.ws.iterdir()) == []
@@ -65,11 +66,24 @@ def test_output_as_programs_really_write_it(shell):
 
 
 def test_ctx_run_obeys_the_same_rules(walled):
-    host = walled.anything(
-        level="execute", commands={"allow": ["cat", "rm", "absent-program"], "deny": ["rm -rf"]}
-    )
+    host = walled.anything(level="execute", commands={"allow": ["cat", "rm", "absent-program"], "deny": ["rm -rf"]})
     assert value(run(host, "result = ctx.run(['cat'], input='x; y').stdout")) == "x; y"
     assert value(run(host, "result = (await ctx.arun(['cat'], input=b'z')).stdout", "any_arun")) == "z"
     assert "commands.deny" in refusal(run(host, "ctx.run(['rm', '-r', '-f', 'd'])"), "denied")
     assert "commands.allow" in refusal(run(host, "ctx.run(['id'])"), "denied")
     assert "not installed" in refusal(run(host, "ctx.run(['absent-program'])"), "unavailable")
+
+
+def test_cancelling_one_command_spares_another(walled):
+    host = walled.host({"shell": {"level": "execute", "base_path": "ws", "commands": {"allow": ["cat", "sleep"]}}})
+    os.mkfifo(walled.ws / "pipe")
+
+    async def main():
+        innocent = asyncio.create_task(host.acall("shell_exec", {"command": "cat pipe"}))
+        with await asyncio.to_thread(open, walled.ws / "pipe", "w") as pipe:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(host.acall("shell_exec", {"command": "sleep 10 | cat"}), 0.3)
+            pipe.write("whole")
+        return await innocent
+
+    assert value(asyncio.run(main()))["stdout"] == "whole"

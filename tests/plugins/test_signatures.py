@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import datetime, enum, sys
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 from skillward import Context, Image, Page, SkillError, ToolResult, skill, tool
 
@@ -24,6 +24,9 @@ class Person(BaseModel):
 
 class Tree(BaseModel):
     children: list[Tree] = []
+
+class Exact(BaseModel, strict=True):
+    day: datetime.date
 
 @dataclass
 class Reading:
@@ -94,6 +97,10 @@ class Tools:
     @tool
     def static(x: int) -> int:
         return x
+
+    @tool
+    def choose(self, n: Literal[1, 2], when: Exact | None = None) -> int:
+        return n
 
     def unmarked(self): ...
 '''
@@ -186,6 +193,7 @@ def test_arguments_that_are_too_deep_or_too_large_are_refused(host):
 
 def test_values_keep_their_meaning(host):
     assert value(host.call("t_bounded")) == 6
+    assert value(host.call("t_choose", {"n": "2", "when": {"day": "2020-01-01"}})) == 2
     assert value(host.call("t_static", {"x": 2})) == 2
     assert value(host.call("t_day", {"day": "2020-02-28"})) == "2020-02-29"
     for number in (9007199254740993, 10**40, -(10**40)):
@@ -206,6 +214,7 @@ def test_binary_data_goes_both_ways(host):
     [
         ("evaluate", {"code": "float('nan')"}, "NaN"),
         ("evaluate", {"code": "{'a': [float('inf')]}"}, "NaN"),
+        ("evaluate", {"code": "(x for x in [1.0, float('nan')])"}, "NaN"),
         ("reading", {"level": "nan"}, "NaN"),
         ("evaluate", {"code": "object()"}, "cannot be sent as JSON"),
         ("evaluate", {"code": "'\\udc80'"}, "surrogates"),
@@ -221,9 +230,7 @@ def test_a_result_that_cannot_be_sent_is_a_named_error(host, tool, arguments, me
 def test_a_result_past_max_output_is_a_size_error(host):
     assert len(value(host.call("t_evaluate", {"code": "'x' * 1_000_000"}))) == 1_000_000
     for size in (1_000_001, 20_000_000):
-        assert "skills.t.max_output" in refusal(
-            host.call("t_evaluate", {"code": f"'x' * {size}"}), "limit_exceeded"
-        )
+        assert "skills.t.max_output" in refusal(host.call("t_evaluate", {"code": f"'x' * {size}"}), "limit_exceeded")
 
 
 def test_a_tool_that_cannot_be_offered_is_rejected_with_the_reason(host, tools):

@@ -30,9 +30,7 @@ class Thermo:
 def test_the_constructor_gets_its_settings_and_a_logger(project):
     project.plugin("thermo", CONFIGURED)
     assert value(project.host({"Thermo": {"config": {"comfort": 22}}}).call("Thermo_get")) == 22
-    eventually(
-        lambda: any("INFO skill.Thermo: asked" in log.read_text() for log in project.home.glob("logs/*"))
-    )
+    eventually(lambda: any("INFO skill.Thermo: asked" in log.read_text() for log in project.home.glob("logs/*")))
 
 
 @pytest.mark.parametrize(
@@ -149,5 +147,7 @@ def test_a_mistyped_option_is_refused():
 
 
 def test_the_author_api_loads_nothing_of_the_host():
-    code = "import sys; from skillward import tool; print([m for m in sys.modules if m.startswith(('skillward.', 'mcp'))])"
+    code = (
+        "import sys; from skillward import tool; print([m for m in sys.modules if m.startswith(('skillward.', 'mcp'))])"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from skillward_policies.paths import anchor, compile_patterns, within
+from skillward_policies.paths import Patterns, anchor, within
 
 
 @pytest.mark.parametrize(
@@ -25,12 +25,12 @@ from skillward_policies.paths import anchor, compile_patterns, within
 )
 def test_patterns(pattern, matches, misses):
     base = "/w[1]/s*"
-    denied = compile_patterns(map(os.path.normpath, anchor(pattern, [base])))
+    denied = Patterns(map(os.path.normpath, anchor(pattern, [base])))
     assert [path for path in matches + misses if denied.match(os.path.normpath(f"{base}/{path}"))] == matches
 
 
 def test_no_patterns_match_nothing():
-    assert not compile_patterns([]).match("/a")
+    assert not Patterns([]).match("/a")
 
 
 def test_a_sibling_with_the_same_prefix_is_outside():

@@ -1,11 +1,13 @@
 """Paths that a grant does not reach, although they lie inside it."""
 
+import glob
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import ANYTHING, NAMESPACES, Project, refusal, run, value
+from support import ANYTHING, NAMESPACES, Project, eventually, refusal, run, value
 
 WRITER = {"level": "write", "base_path": "ws"}
 ATTEMPTS = {
@@ -70,7 +72,9 @@ def test_files_move_freely_around_a_carve_out(spaced):
 
 def test_own_state_and_temp_work_inside_the_hidden_state_folder(spaced):
     spaced.home = spaced.ws / "home"
-    code = "import tempfile; (ctx.state_dir / 'f').write_text('x'); tempfile.mkstemp(); (ctx.state_dir / 'f').chmod(0o600)"
+    code = (
+        "import tempfile; (ctx.state_dir / 'f').write_text('x'); tempfile.mkstemp(); (ctx.state_dir / 'f').chmod(0o600)"
+    )
     host = spaced.anything(**WRITER)
     value(run(host, code))
     assert "state" in refusal(run(host, "import os; os.listdir('home')"), "denied")
@@ -109,9 +113,7 @@ def test_a_match_that_appears_later_is_hidden_from_the_next_call(spaced):
 
 
 def test_a_git_file_guards_the_folder_that_it_names(spaced):
-    subprocess.run(
-        ["git", "init", "--quiet", "--separate-git-dir", spaced.ws / "store", spaced.ws], check=True
-    )
+    subprocess.run(["git", "init", "--quiet", "--separate-git-dir", spaced.ws / "store", spaced.ws], check=True)
     host = spaced.anything(**WRITER)
     assert [attempt(host, ATTEMPTS["write"], path) for path in (".git", "store/config", "new")] == [
         False,
@@ -120,14 +122,56 @@ def test_a_git_file_guards_the_folder_that_it_names(spaced):
     ]
 
 
+@pytest.mark.parametrize("target", ["secrets/prod", "home/state"])
+def test_a_planted_git_file_uncovers_nothing(spaced, target):
+    spaced.home = spaced.ws / "home"
+    spaced.write(f"ws/{target}/key", "canary")
+    spaced.write("ws/x/.git", f"gitdir: ../{target}")
+    assert not attempt(spaced.anything(**WRITER, paths={"deny": ["secrets"]}), "open(path)", f"{target}/key")
+
+
+def test_hidden_beats_read_only(spaced):
+    host = spaced.anything(level="write", base_path=".", paths={"deny": ["policy.json"]})
+    assert not attempt(host, "open(path)", "policy.json")
+
+
+def test_replacing_the_policy_from_outside_stops_the_skill_at_once(spaced):
+    host = spaced.anything(level="write", base_path=".")
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(run, host, "open('began', 'w'); import time; time.sleep(10)")
+        eventually((spaced.root / "began").exists)
+        os.replace(spaced.write("saved", spaced.file.read_text()), spaced.file)
+        assert "was replaced" in refusal(call.result(), "crashed")
+    assert not attempt(host, ATTEMPTS["write"], "policy.json")
+    assert "stop the host before you edit" in host.check()[0].message
+
+
+def test_a_granted_path_that_is_replaced_is_granted_afresh(walled):
+    walled.write("ws/f", "old")
+    host = walled.anything(base_path="ws", paths={"read": [str(walled.write("single", "old"))]})
+    read = "result = open('f').read(), open('../single').read()"
+    assert value(run(host, read)) == ["old", "old"]
+    walled.ws.rename(walled.root / "ws.old")
+    walled.write("ws/f", "new")
+    os.replace(walled.write("saved", "new"), walled.root / "single")
+    assert value(run(host, read)) == ["new", "new"]
+
+
+def test_many_users_share_one_watcher(project):
+    host = project.anything(level="write", base_path="ws/{user}")
+    for user in "abc":
+        value(run(host.conversation(user), ""))
+    assert [os.path.realpath(fd) for fd in glob.glob("/proc/self/fd/*")].count(
+        f"/proc/{os.getpid()}/fd/anon_inode:inotify"
+    ) == 1
+
+
 def test_a_checkout_can_be_edited_and_committed(every_wall):
     subprocess.run(["git", "init", "--quiet", every_wall.ws], check=True)
     rules = {"level": "execute", "base_path": "ws", "git": "write", "commands": {"allow": ["git"]}}
     host = every_wall.host({"files": rules, "shell": rules})
     value(host.call("files_write", {"path": "a.txt", "content": "one"}))
-    line = (
-        "git config user.name t && git config user.email t@example.com && git add -A && git commit -qm first"
-    )
+    line = "git config user.name t && git config user.email t@example.com && git add -A && git commit -qm first"
     assert value(host.call("shell_exec", {"command": line})) == {"exit_code": 0, "stdout": "", "stderr": ""}
     assert subprocess.check_output(["git", "-C", every_wall.ws, "show", "HEAD:a.txt"]) == b"one"
 

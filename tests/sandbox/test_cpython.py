@@ -30,7 +30,6 @@ result = {test.id(): [kind, why[-600:]] for kind, tests in kinds.items() for tes
 NOT_GRANTED = {
     "writing Python's installation": "requires write access to the installed location",
     "an unlisted program": "ziptestdata/exe_with_z",
-    "a Unix socket": "cannot bind Unix socket",
 }
 
 
@@ -64,7 +63,5 @@ def test_the_same_results(module, tmp_path_factory):
         different = {test: why for test, (kind, why) in got.items() if kind != expected[test][0]}
         print(f"test_{module}, wall {name}: {len(got)} tests, {len(different)} differ")
         assert {
-            test: why
-            for test, why in different.items()
-            if not any(map(why.__contains__, NOT_GRANTED.values()))
+            test: why for test, why in different.items() if not any(map(why.__contains__, NOT_GRANTED.values()))
         } == {}

@@ -131,6 +131,10 @@ NETWORK = {
     "Unix abstract": "socket.socket(socket.AF_UNIX).connect('\\0' + abstract)",
     "Unix datagram": "socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'x', out + '/datagram')",
     "Unix datagram by a pair": "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', out + '/datagram')",
+    "Unix bind": "socket.socket(socket.AF_UNIX).bind(out + '/planted')",
+    "Unix bind through own link": "os.symlink(out, 'l4'); socket.socket(socket.AF_UNIX).bind('l4/planted')",
+    "Unix bind, abstract": "socket.socket(socket.AF_UNIX).bind('\\0' + abstract + '2')",
+    "Unix path through own link": "os.symlink(out + '/stream', 'l5'); socket.socket(socket.AF_UNIX).connect('l5')",
     "netlink": "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)",
     "datagram socket with high bits set": f"call({NUMBERS['socket']}, (1 << 32) | 2, (1 << 32) | 2, 0)",
 }
@@ -272,9 +276,7 @@ def confined(request, tmp_path_factory):
     with Project(tmp_path_factory.mktemp("w"), EVERY_WALL[request.param]) as project:
         prelude, state = project.enter_context(canaries(project.root))
         commands = {"allow": ["cat", "chmod", "env"]}
-        host = project.anything(
-            level="admin", base_path="ws", paths={"read": ["out/readable"]}, commands=commands
-        )
+        host = project.anything(level="admin", base_path="ws", paths={"read": ["out/readable"]}, commands=commands)
         value(run(host, prelude + "sh('env', 'cat', readable); sh('chmod', '600', mine('own'))"))
         yield host, state
 

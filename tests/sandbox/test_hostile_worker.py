@@ -57,11 +57,7 @@ def test_the_worker_is_ended_and_the_next_call_works(project, host, abuse, inter
     arguments = {"code": f"{PRELUDE}{action}\ntime.sleep(10)"}
     value(run(host, "kept = 1", "other_run"))
     tracemalloc.start()
-    result = (
-        host.call("any_run", arguments)
-        if interface == "sync"
-        else asyncio.run(host.acall("any_run", arguments))
-    )
+    result = host.call("any_run", arguments) if interface == "sync" else asyncio.run(host.acall("any_run", arguments))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     refusal(result, code)
@@ -72,10 +68,7 @@ def test_the_worker_is_ended_and_the_next_call_works(project, host, abuse, inter
 
 
 def test_a_second_answer_never_becomes_the_next_result(host):
-    assert (
-        value(run(host, f"{PRELUDE}channel.sendall(frame(encode(['Text', id, 'a'])) * 2); time.sleep(10)"))
-        == "a"
-    )
+    assert value(run(host, f"{PRELUDE}channel.sendall(frame(encode(['Text', id, 'a'])) * 2); time.sleep(10)")) == "a"
     assert value(run(host, "result = 'b'")) == "b"
 
 

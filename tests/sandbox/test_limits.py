@@ -173,9 +173,7 @@ def test_a_cancelled_call_that_leaves_something_loses_its_worker(walled, leftove
 def test_nothing_outlives_a_killed_host(every_wall):
     every_wall.anything(level="write", base_path="ws").close()
     code = f"{DETACH}detach(lambda: open('began', 'w')); time.sleep(10)"
-    with subprocess.Popen(
-        every_wall.command("call", "any_run", f"code={code}"), env=every_wall.environment
-    ) as host:
+    with subprocess.Popen(every_wall.command("call", "any_run", f"code={code}"), env=every_wall.environment) as host:
         eventually((every_wall.ws / "began").exists)
         family = psutil.Process(host.pid).children(recursive=True)
         os.kill(host.pid, signal.SIGKILL)

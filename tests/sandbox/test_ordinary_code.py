@@ -29,6 +29,14 @@ PROGRAMS = {
         with mp.Pool(2) as pool:
             result = (counter.value, answers, pool.map(abs, [-3])) == (600, ["done"] * 3, [3])
     """,
+    "a manager, over its own Unix socket": """
+        import multiprocessing as mp
+        with mp.Manager() as manager:
+            shared = manager.dict()
+            (worker := mp.Process(target=shared.update, args=[{"a": 1}])).start()
+            worker.join()
+            result = dict(shared) == {"a": 1}
+    """,
     "numpy": "import numpy; result = bool((numpy.ones((300, 300)) @ numpy.ones((300, 300)) == 300).all())",
     "pandas": """
         import pandas
@@ -100,9 +108,7 @@ PROGRAMS = {
 def host(request, tmp_path_factory):
     with Project(tmp_path_factory.mktemp("ordinary"), EVERY_WALL[request.param]) as project:
         subprocess.run(["git", "init", "--quiet", project.ws], check=True)
-        yield project.anything(
-            level="execute", base_path="ws", git="write", commands={"allow": ["git", "sh", "chmod"]}
-        )
+        yield project.anything(level="execute", base_path="ws", git="write", commands={"allow": ["git", "sh", "chmod"]})
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

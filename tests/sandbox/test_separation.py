@@ -53,9 +53,7 @@ def test_nothing_is_shared(every_wall, other):
 def test_conversations_of_one_user_share_state_but_no_memory_or_temp_files(walled):
     host = walled.anything()
     first, second = host.conversation(user="u1"), host.conversation(user="u1")
-    temp = value(
-        run(first, "import tempfile; kept = 1; (ctx.state_dir / 'f').touch(); result = tempfile.mkstemp()[1]")
-    )
+    temp = value(run(first, "import tempfile; kept = 1; (ctx.state_dir / 'f').touch(); result = tempfile.mkstemp()[1]"))
     assert value(run(second, "result = 'kept' in globals(), (ctx.state_dir / 'f').exists()")) == [False, True]
     refusal(run(second, f"open({temp!r})"), "denied")
 
@@ -73,12 +71,8 @@ def test_a_worker_inherits_nothing_of_the_host(walled, monkeypatch):
     with open(walled.write("held"), "rb") as held:
         os.set_inheritable(held.fileno(), True)
         host = walled.anything()
-        assert "canary" not in str(
-            value(run(host, "import os, sys; result = dict(os.environ), sys.orig_argv"))
-        )
-        descriptors = (
-            "result = [os.readlink(p) for n in range(256) if os.path.lexists(p := f'/proc/self/fd/{n}')]"
-        )
+        assert "canary" not in str(value(run(host, "import os, sys; result = dict(os.environ), sys.orig_argv")))
+        descriptors = "result = [os.readlink(p) for n in range(256) if os.path.lexists(p := f'/proc/self/fd/{n}')]"
         kinds = {target.partition(":")[0] for target in value(run(host, descriptors))}
     assert kinds == {"/dev/null", "pipe", "socket", "anon_inode"}
 
@@ -114,9 +108,7 @@ def test_plugin_code_never_runs_in_the_host(walled):
     assert value(host.call("marker_check")) is True
     assert not hasattr(builtins, "PLUGIN_RAN_HERE")
     assert not (walled.root / "escaped").exists()
-    assert not [
-        name for name in sys.modules if name == "marker" or name.startswith("skillward_plugins.builtin")
-    ]
+    assert not [name for name in sys.modules if name == "marker" or name.startswith("skillward_plugins.builtin")]
 
 
 def test_plain_calls_meet_the_wall_and_the_denial_explains_itself(every_wall):
@@ -129,16 +121,10 @@ def test_plain_calls_meet_the_wall_and_the_denial_explains_itself(every_wall):
     assert f'add "{outside}" to skills.any.paths.read in policy.json' in message
     assert "paths.write" in refusal(run(host, "open('../outside', 'w')"), "denied")
 
-    assert (
-        value(run(host, "import subprocess; result = subprocess.check_output(['cat', 'inside'])"))
-        == b"granted"
-    )
+    assert value(run(host, "import subprocess; result = subprocess.check_output(['cat', 'inside'])")) == b"granted"
     assert 'add "id" to skills.any.commands.allow' in refusal(run(host, "subprocess.run(['id'])"), "denied")
 
-    assert (
-        value(run(host, "import socket; a, b = socket.socketpair(); a.send(b'x'); result = b.recv(1)"))
-        == b"x"
-    )
+    assert value(run(host, "import socket; a, b = socket.socketpair(); a.send(b'x'); result = b.recv(1)")) == b"x"
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
         assert address in refusal(run(host, f"socket.socket().connect({server.getsockname()})"), "denied")

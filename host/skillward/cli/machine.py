@@ -1,10 +1,10 @@
-"""`doctor` and `policy`."""
+"""`doctor`."""
 
 from dataclasses import asdict
 
 import click
 
-from skillward.cli.terminal import json_option, open_host, plain_errors, say, say_json, say_table
+from skillward.cli.terminal import json_option, plain_errors, say, say_json, say_table
 
 
 @click.command()
@@ -21,9 +21,7 @@ def doctor(path: str | None, as_json: bool) -> None:
         say_json(asdict(report))
     else:
         machine = report.machine
-        say(
-            f"Landlock ABI {machine.landlock_abi}, {'with' if machine.namespaces else 'without'} namespaces\n"
-        )
+        say(f"Landlock ABI {machine.landlock_abi}, {'with' if machine.namespaces else 'without'} namespaces\n")
         rows = [
             (line.protection, "proved" if line.proved else "MISSING", line.mechanism or "-", line.promise)
             for line in report.protections
@@ -32,29 +30,6 @@ def doctor(path: str | None, as_json: bool) -> None:
         for name, problem in machine.problems:
             say(f"\nThe probe of {name} failed: {problem}")
         for fix in dict.fromkeys(line.fix for line in report.protections if line.fix):
-            say(
-                f"\nFor {', '.join(line.protection for line in report.protections if line.fix == fix)}: {fix}"
-            )
+            say(f"\nFor {', '.join(line.protection for line in report.protections if line.fix == fix)}: {fix}")
         say("\nSkills can run here." if report.ok else "\nSkills cannot run here.")
     raise SystemExit(0 if report.ok else 1)
-
-
-@click.group()
-def policy() -> None:
-    """Work with the policy."""
-
-
-@policy.command()
-@json_option
-def check(as_json: bool) -> None:
-    """Check the policy, and whether each skill that it enables can run on this machine."""
-    with open_host() as host:
-        findings, label = host.check(), host.policy.label
-    ok = not any(finding.severity == "error" for finding in findings)
-    if as_json:
-        say_json({"ok": ok, "findings": [asdict(finding) for finding in findings]})
-    else:
-        for finding in findings:
-            say(f"{finding.severity}: {finding.skill}: {finding.message}")
-        say(f"{label} is valid." if ok else f"Not every skill in {label} can run.")
-    raise SystemExit(0 if ok else 1)

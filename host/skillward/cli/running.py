@@ -3,55 +3,30 @@
 import base64
 import json
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from skillward.cli.terminal import json_option, open_host, say, say_json
-
-if TYPE_CHECKING:
-    from skillward.conversation import Conversation
-    from skillward.host import Host
-
-
-def _caller_options(command: Callable[..., None]) -> Callable[..., None]:
-    user = click.option("--user", help="Act as this user.")
-    return user(
-        click.option("--role", "roles", multiple=True, help="Act with this role. May be repeated.")(command)
-    )
-
-
-def _conversation(host: "Host", user: str | None, roles: tuple[str, ...]) -> "Conversation":
-    try:
-        return host.conversation(user, roles)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--user") from None
+from skillward.approvals import ask_terminal
+from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
 
 
 @click.command()
 @click.argument("tool")
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option(
-    "--args", "document", metavar="JSON", help="The arguments as one JSON object; - reads standard input."
-)
-@_caller_options
+@click.option("--args", "document", metavar="JSON", help="The arguments as one JSON object; - reads standard input.")
+@caller_options
 @json_option
-def call(
-    tool: str,
-    pairs: tuple[str, ...],
-    document: str | None,
-    user: str | None,
-    roles: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def call(tool: str, pairs: tuple[str, ...], document: str | None, caller: dict[str, Any], as_json: bool) -> None:
     """Call a tool.
 
     Each VALUE is read as the type that the tool declares: text stays text, and a list or an object is JSON.
     """
     arguments = _arguments(pairs, document)
     with open_host() as host:
-        result = _conversation(host, user, roles).call(tool, arguments)
+        with plain_errors():
+            chat = host.conversation(**caller, approve=ask_terminal if sys.stdin.isatty() else None)
+        result = chat.call(tool, arguments)
     if as_json:
         value = base64.b64encode(result.value).decode() if result.mime_type else result.value
         error = result.error and {"code": result.error.code, "message": result.error.message}
@@ -70,9 +45,7 @@ def call(
 
 def _arguments(pairs: tuple[str, ...], document: str | None) -> dict[str, Any]:
     try:
-        arguments = (
-            {} if document is None else json.loads(sys.stdin.buffer.read() if document == "-" else document)
-        )
+        arguments = {} if document is None else json.loads(sys.stdin.buffer.read() if document == "-" else document)
     except (ValueError, RecursionError) as error:
         raise click.BadParameter(f"not valid JSON: {error}", param_hint="--args") from None
     if not isinstance(arguments, dict):
@@ -86,8 +59,8 @@ def _arguments(pairs: tuple[str, ...], document: str | None) -> dict[str, Any]:
 
 
 @click.command()
-@_caller_options
-def serve(user: str | None, roles: tuple[str, ...]) -> None:
+@caller_options
+def serve(caller: dict[str, Any]) -> None:
     """Serve the tools over MCP, on standard input and output."""
     import asyncio
 
@@ -97,4 +70,6 @@ def serve(user: str | None, roles: tuple[str, ...]) -> None:
         for skill in host.skills():
             if skill.error:
                 say(f"{skill.name} is broken: {skill.error}", err=True)
-        asyncio.run(stdio.serve(_conversation(host, user, roles)))
+        with plain_errors():
+            chat = host.conversation(**caller)
+        asyncio.run(stdio.serve(chat))

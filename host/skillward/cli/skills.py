@@ -10,7 +10,11 @@ import msgspec
 from skillward.cli.terminal import Refusal, json_option, open_host, say, say_json, say_table
 
 if TYPE_CHECKING:
+    from skillward.host import Host
     from skillward.skills import Skill, Tool
+    from skillward_policies.model import Policy
+
+_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets"}
 
 
 @click.command("list")
@@ -36,19 +40,18 @@ def list_skills(as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a skill's tools and the settings that it takes."""
-    from skillward_policies.loading import nearest
-
     with open_host() as host:
-        skills = sorted(host.skills(), key=lambda skill: skill.status == "broken")
-    skill = next((s for s in skills if name in (s.name, s.key, *(tool.name for tool in s.tools))), None)
-    if skill is None:
-        raise Refusal(f"there is no skill {name!r}; {nearest(name, (s.name for s in skills))}")
+        skill = find_skill(host, name)
     report = _summary(skill)
     if details := skill.details:
         report |= msgspec.to_builtins(details.about) | {
             "settings_schema": details.settings_schema,
-            "needs": details.needs,
+            "requests": requests(skill, host.policy),
         }
+        report["grant"] = (
+            skill.rules.model_dump(mode="json", include=_GRANT, exclude_defaults=True) if skill.rules else {}
+        )
+        report["grant"] = {key: value for key, value in report["grant"].items() if value}
         report["tools"] = [
             {
                 **msgspec.to_builtins(described.about),
@@ -64,6 +67,32 @@ def show(name: str, as_json: bool) -> None:
         ]
     say_json(report) if as_json else say("\n".join(_prose(skill, report)))
     raise SystemExit(1 if skill.error else 0)
+
+
+def find_skill(host: "Host", name: str) -> "Skill":
+    from skillward_policies.loading import nearest
+
+    skills = sorted(host.skills(), key=lambda skill: skill.status == "broken")
+    for skill in skills:
+        if name in (skill.name, skill.key, *(tool.name for tool in skill.tools)):
+            return skill
+    raise Refusal(f"there is no skill {name!r}; {nearest(name, (skill.name for skill in skills))}")
+
+
+def requests(skill: "Skill", policy: "Policy") -> list[dict[str, Any]]:
+    """What a skill asks for, each beside whether the policy grants it."""
+    from skillward_policies.wants import is_granted, requested
+
+    assert skill.details and skill.rules
+    wants = requested(skill.details.needs)
+    return [
+        {"key": want[0], "value": want[1], "granted": is_granted(skill.rules, want, policy.folder)} for want in wants
+    ]
+
+
+def request_lines(rows: list[dict[str, Any]]) -> list[str]:
+    states = {True: "granted    ", False: "not granted"}
+    return [f"  {states[row['granted']]}  {json.dumps(row['key'])[1:-1]} = {json.dumps(row['value'])}" for row in rows]
 
 
 def _offered(skill: "Skill", tool: "Tool") -> bool:
@@ -91,7 +120,9 @@ def _prose(skill: "Skill", report: dict[str, Any]) -> Iterator[str]:
         return
     yield from skill.details.about.guidance()
     yield from [f"Id: {report['id']}"] * bool(report["id"])
-    yield from [f"Requests: {json.dumps(report['needs'])}"] * bool(report["needs"])
+    yield from ["\nRequests", *request_lines(report["requests"])] * bool(report["requests"])
+    yield "\nGrant"
+    yield from [f"  {key} = {json.dumps(value)}" for key, value in report["grant"].items()] or ["  nothing"]
     yield f"\nSettings (skills.{skill.key or skill.name}.config)"
     yield from list(_fields(report["settings_schema"] or {}, "  ")) or ["  none"]
     yield "\nTools"
@@ -101,9 +132,7 @@ def _prose(skill: "Skill", report: dict[str, Any]) -> Iterator[str]:
         text = "\n".join(filter(None, [tool["label"], tool["operator_description"], tool["description"]]))
         yield from (f"    {line}" for line in text.splitlines() if line)
         yield from _fields(tool["input_schema"], "    - ")
-    yield from (
-        f"  {skill.name}_{name} cannot be offered: {reason}" for name, reason in report["rejected"].items()
-    )
+    yield from (f"  {skill.name}_{name} cannot be offered: {reason}" for name, reason in report["rejected"].items())
 
 
 def _fields(schema: dict[str, Any], indent: str) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """What the commands share: opening the host, and printing text that may come from a plugin."""
 
+import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,25 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def caller_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that say who calls. The command gets them as `caller`, for `Host.conversation`."""
+
+    @click.option("--user", help="Act as this user.")
+    @click.option("--role", "roles", multiple=True, help="Act with this role. May be repeated.")
+    @click.option("--agent", help="Act under this agent profile.")
+    @click.option(
+        "--attribute", "pairs_", multiple=True, metavar="NAME=VALUE", help="Fills {NAME} in the policy's paths."
+    )
+    @functools.wraps(command)
+    def with_caller(
+        user: str | None, roles: tuple[str, ...], agent: str | None, pairs_: tuple[str, ...], **rest: object
+    ) -> None:
+        attributes = {name: value for name, _, value in (pair.partition("=") for pair in pairs_)}
+        command(caller={"user": user, "roles": roles, "agent": agent, "attributes": attributes}, **rest)
+
+    return with_caller
+
+
 class Refusal(click.ClickException):
     exit_code = 2
 
@@ -25,7 +45,7 @@ def plain_errors() -> Iterator[None]:
 
     try:
         yield
-    except (PolicyError, OSError) as error:
+    except (PolicyError, OSError, ValueError) as error:
         raise Refusal(as_text(str(error))) from None
 
 

@@ -22,9 +22,7 @@ def build_server(chat: Conversation) -> Server[Any]:
     async def list_tools(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listing)
 
-    async def call_tool(
-        ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
         reports: list[asyncio.Task[None]] = []
 
         def report(done: float, total: float | None, message: str) -> None:
@@ -67,9 +65,7 @@ def _definition(tool: Tool) -> types.Tool:
 def _reply(result: Result, tool: Tool | None) -> types.CallToolResult:
     if result.error:
         text = types.TextContent(text=f"{result.error.code}: {result.text}")
-        return types.CallToolResult(
-            content=[text], is_error=True, _meta={"skillward/error": result.error.code}
-        )
+        return types.CallToolResult(content=[text], is_error=True, _meta={"skillward/error": result.error.code})
     content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
     if result.mime_type:
         data = base64.b64encode(result.value).decode()

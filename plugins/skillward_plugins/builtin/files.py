@@ -4,6 +4,7 @@ Where there are no namespaces, this code is what keeps the carve-outs. So every 
 `ctx.path`, and then opened one step at a time without following links: it cannot be swapped in between.
 """
 
+import errno
 import os
 import secrets
 import stat
@@ -25,9 +26,7 @@ class Entry(BaseModel):
     size: int | None
 
 
-@skill(
-    "files", purpose="Work with the files in the working folder.", usage="Paths start at the working folder."
-)
+@skill("files", purpose="Work with the files in the working folder.", usage="Paths start at the working folder.")
 class Files:
     """Reads and writes files in the base path and the other granted paths."""
 
@@ -140,8 +139,13 @@ def _replace(folder: int, name: str, data: bytes, shown: str) -> None:
         if not os.access(name, os.W_OK, dir_fd=folder):
             raise SkillError(f"{shown} is marked read-only", "denied")
         mode = status.st_mode & 0o777
-    draft = f".skillward-{secrets.token_hex(8)}"
-    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode, dir_fd=folder)
+    draft, permissions = f".skillward-{secrets.token_hex(8)}", 0o666 if mode is None else mode
+    try:  # a file with no name leaves nothing behind if this process is killed
+        fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, permissions, dir_fd=folder)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:  # as on NFS, and in older containers
+            raise
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions, dir_fd=folder)
     try:
         with open(fd, "wb") as file:
             if mode is not None and os.fstat(fd).st_mode & 0o777 != mode:  # the umask took some of it
@@ -149,9 +153,12 @@ def _replace(folder: int, name: str, data: bytes, shown: str) -> None:
             file.write(data)
             file.flush()
             os.fsync(fd)
+            if not os.fstat(fd).st_nlink:
+                os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        os.unlink(draft, dir_fd=folder)
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
         raise
 
 
@@ -159,6 +166,4 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
     kind = kinds.get(stat.S_IFMT(status.st_mode), "other")
     readable = os.fsencode(name).decode(errors="replace")
-    return Entry.model_validate(
-        {"name": readable, "type": kind, "size": status.st_size if kind == "file" else None}
-    )
+    return Entry.model_validate({"name": readable, "type": kind, "size": status.st_size if kind == "file" else None})

@@ -19,9 +19,7 @@ class ImportTimeout(BaseException):
 
 def describe(load: Skills, seconds: float) -> bytes:
     def interrupt(*_: object) -> None:
-        raise ImportTimeout(
-            f"still importing after {seconds:g}s; a slow plugin needs more defaults.start_timeout"
-        )
+        raise ImportTimeout(f"still importing after {seconds:g}s; a slow plugin needs a longer start_timeout")
 
     signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds)

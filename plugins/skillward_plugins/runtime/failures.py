@@ -6,12 +6,15 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from itertools import islice
 
+from skillward_plugins.context import Denied
 from skillward_plugins.protocol import MAX_MESSAGE, Failure
 from skillward_plugins.results import SkillError
 from skillward_plugins.runtime.sockets import ConnectionDenied
 from skillward_plugins.signature import to_json
 from skillward_sandbox import Decision, Grant
+from skillward_sandbox.resolving import grantable
 
 _LIMITS = {errno.EFBIG: "max_file_size", errno.EMFILE: "max_open_files", errno.ENOMEM: "memory"}
 _MACHINERY = (os.path.dirname(__file__), "<frozen importlib")
@@ -26,39 +29,46 @@ def format_traceback(error: BaseException) -> str:
 
 
 def failure(id: int, error: BaseException, grant: Grant) -> Failure:
-    if isinstance(error, SkillError):
-        try:
-            return Failure(id, error.code, _sendable(str(error.message)), "", to_json(error.detail))
-        except SkillError as unsendable:
-            return Failure(id, error.code, _sendable(f"{error.message} ({unsendable})"))
-    trace = format_traceback(error)
-    print(trace, file=sys.stderr, end="")
-    code, message = _classify(error, grant)
-    return Failure(id, code, _sendable(message), trace)
+    trace = ""
+    if not isinstance(error, SkillError):
+        trace = format_traceback(error)
+        print(trace, file=sys.stderr, end="")
+        error = _classify(error, grant)
+    try:
+        message, detail = str(error.message), to_json(error.detail)
+    except SkillError as unsendable:
+        message, detail = f"{error.message} ({unsendable})", b"null"
+    answer = Failure(id, error.code, _sendable(message), trace, detail)
+    if isinstance(error, Denied):
+        answer.rule, want = error.decision.rule, error.decision.want
+        answer.want = want if want and len(want[1]) <= 1000 and want[1].isprintable() else None
+    return answer
 
 
 def _sendable(text: str) -> str:
     return text[:MAX_MESSAGE].encode(errors="replace").decode()
 
 
-def _classify(error: BaseException, grant: Grant) -> tuple[str, str]:
-    # HTTP clients wrap the refusal in an error of their own.
-    if refused := next((cause for cause in _causes(error) if isinstance(cause, ConnectionDenied)), None):
-        return "denied", grant.explain(refused.decision)
+def _classify(error: BaseException, grant: Grant) -> SkillError:
+    for cause in _causes(error):  # clients wrap a refused connection in errors of their own
+        if isinstance(cause, ConnectionDenied) and not (decision := cause.decision(grant)).allowed:
+            return Denied(grant, decision)
     if isinstance(error, MemoryError):
-        return "limit_exceeded", grant.explain_limit("memory")
+        return SkillError(grant.explain_limit("memory"), "limit_exceeded")
     if isinstance(error, OSError) and error.errno in _LIMITS:
-        return "limit_exceeded", grant.explain_limit(_LIMITS[error.errno])
+        return SkillError(grant.explain_limit(_LIMITS[error.errno]), "limit_exceeded")
     if isinstance(error, PermissionError) or (isinstance(error, OSError) and _is_mount_refusal(error)):
-        return "denied", _explain_denial(error, grant)
-    return "tool_error", "".join(traceback.format_exception_only(error)).strip()
+        if refusal := _likely_refusal(error, grant):
+            return Denied(grant, refusal)
+        return SkillError(f"{grant.skill} was refused, by the wall or by a file's own permissions: {error}", "denied")
+    return SkillError("".join(traceback.format_exception_only(error)).strip())
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    chain = [error]
+    for cause in islice(chain, 50):  # which grows
+        yield cause
+        chain += filter(None, [cause.__cause__ or cause.__context__, *getattr(cause, "exceptions", ())])
 
 
 def _is_mount_refusal(error: OSError) -> bool:
@@ -66,27 +76,19 @@ def _is_mount_refusal(error: OSError) -> bool:
     return error.errno == errno.EROFS or (error.errno == errno.EBUSY and error.filename is not None)
 
 
-def _explain_denial(error: OSError, grant: Grant) -> str:
-    names = [
-        os.fsdecode(name)
-        for name in (error.filename, error.filename2)
-        if isinstance(name, str | bytes | os.PathLike)
-    ]
+def _likely_refusal(error: OSError, grant: Grant) -> Decision | None:
+    """The error says which path, and not what was tried. The first thing that the grant lacks is named."""
+    paths = (error.filename, error.filename2)
+    names = [os.fsdecode(name) for name in paths if isinstance(name, str | bytes | os.PathLike)]
     functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if (
-        names
-        and functions[-1] in ("_execute_child", "_posix_spawn", "_execvpe")
-        and not os.path.isdir(names[0])
-    ):
-        program = json.dumps(os.path.basename(names[0]))
+    if names and functions[-1] in ("_execute_child", "_posix_spawn", "_execvpe") and not os.path.isdir(names[0]):
+        program = json.dumps(names[0], ensure_ascii=False)
         fix = f'add {program} to {{rule}}, with level = "execute"'
-        return grant.explain(Decision(False, "commands.allow", f"start {program}", fix))
+        return Decision(False, "commands.allow", f"start {program}", fix, ("commands.allow", names[0]))
     for path in map(os.path.realpath, names):
         reading, writing = grant.judge_path(path, write=False), grant.judge_path(path, write=True)
-        if reading.rule == "paths.read" and not reading.allowed and error.errno == errno.EACCES:
-            return grant.explain(reading) + ' (to write it: paths.write, with level = "write")'
-        if not reading.allowed and reading.rule != "paths.read":
-            return grant.explain(reading)
+        if not reading.allowed and (not reading.want or (error.errno == errno.EACCES and os.path.exists(path))):
+            return reading
         if not writing.allowed:
-            return grant.explain(writing)
-    return f"{grant.skill} was refused, by the wall or by a file's own permissions: {error}"
+            return grantable(writing)
+    return None

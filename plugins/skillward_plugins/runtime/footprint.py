@@ -1,6 +1,7 @@
 """What this process has running or open."""
 
 import os
+from collections.abc import Container
 from contextlib import suppress
 
 
@@ -9,11 +10,17 @@ def threads() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def has_children() -> bool:
+def _is_child(kind: int, pid: int) -> bool:
     with suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return True
     return False
+
+
+def has_children(except_groups: Container[int] = ()) -> bool:
+    """The kernel's own list cannot be read without namespaces, so each process is asked after."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit()) if _is_child(os.P_ALL, 0) else ()
+    return any(_is_child(os.P_PID, pid) and os.getpgid(pid) not in except_groups for pid in pids)
 
 
 def descriptors() -> int:

@@ -49,9 +49,7 @@ def load(order: Load) -> dict[str, LoadedSkill]:
         if mark is None:
             raise TypeError(f"{cls!r} is offered as a skill, but is not marked with @skill")
         if other := skills.get(mark.about.name):
-            raise ValueError(
-                f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"'
-            )
+            raise ValueError(f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"')
         skills[mark.about.name] = LoadedSkill(cls, mark)
     return skills
 
@@ -75,9 +73,7 @@ def _import(order: Load) -> object:
     if source.among and source.among not in sys.path:
         sys.path.append(source.among)  # last, so that a plugin's calendar.py does not replace Python's
     importlib.invalidate_caches()
-    module = (
-        _import_path(name, source.location, adapt) if source.kind == "path" else importlib.import_module(name)
-    )
+    module = _import_path(name, source.location, adapt) if source.kind == "path" else importlib.import_module(name)
     return reduce(getattr, filter(None, attributes.split(".")), module)
 
 

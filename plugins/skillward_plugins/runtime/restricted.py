@@ -63,6 +63,7 @@ class Restrictor:
             "__import__": self._import,
             "_getattr_": self._getattr,
             "getattr": self._getattr,
+            "hasattr": lambda owner, name: self._getattr(owner, name, self) is not self,
             "_write_": _writable,
             "_getitem_": operator.getitem,
             "_getiter_": iter,
@@ -86,14 +87,10 @@ class Restrictor:
 
     def _allowed(self, module: str) -> bool:
         own = isinstance(getattr(sys.modules.get(module), "__loader__", None), _Loader)
-        unloaded = (
-            module not in sys.modules and module.partition(".")[0] in self._own - sys.stdlib_module_names
-        )
+        unloaded = module not in sys.modules and module.partition(".")[0] in self._own - sys.stdlib_module_names
         return own or unloaded or module in self._listed or module.startswith(self._packages)
 
-    def _import(
-        self, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0
-    ) -> ModuleType:
+    def _import(self, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> ModuleType:
         # A list comes from C code that imports for itself, as `strptime` does. A statement passes a tuple.
         if type(names) is not list and not level and not self._allowed(name):
             raise ImportError(f'restricted_python does not allow "{name}": add it to the skill\'s `imports`')
@@ -121,9 +118,7 @@ class _Loader(SourceFileLoader):
         """Always from the source: a cached .pyc was not compiled here."""
         result = compile_restricted_exec(self.get_data(self.path), self.path, policy=_Policy)
         if result.errors:
-            raise SyntaxError(
-                "; ".join(f"{self.path}, {error}" for error in result.errors) + " (restricted_python)"
-            )
+            raise SyntaxError("; ".join(f"{self.path}, {error}" for error in result.errors) + " (restricted_python)")
         return result.code  # type: ignore[no-any-return]
 
     def exec_module(self, module: ModuleType) -> None:

@@ -31,14 +31,10 @@ class LoadedSkill:
         for attribute, tool in tool_marks(cls).items():
             name = tool.about.name
             if name in self.tools:
-                raise ValueError(
-                    f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"'
-                )
+                raise ValueError(f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"')
             plain = not isinstance(inspect.getattr_static(cls, attribute), staticmethod | classmethod)
             try:
-                self.tools[name] = LoadedTool(
-                    attribute, tool, Signature(getattr(cls, attribute), skip_self=plain)
-                )
+                self.tools[name] = LoadedTool(attribute, tool, Signature(getattr(cls, attribute), skip_self=plain))
             except Exception as error:
                 self._rejected[name] = str(error)
         hooks = (getattr(cls, name, None) for name in ("start", "stop"))
@@ -73,9 +69,7 @@ class LoadedSkill:
             about=self._mark.about,
             tools=tuple(tools),
             rejected=rejected,
-            settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation")
-            if self._settings
-            else None,
+            settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation") if self._settings else None,
             needs=self._mark.needs,
         )
 

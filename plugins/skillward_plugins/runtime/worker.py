@@ -16,18 +16,8 @@ from typing import Any
 import msgspec
 
 from skillward_plugins.context import Context
-from skillward_plugins.protocol import (
-    Answer,
-    Call,
-    Cancel,
-    Describe,
-    Failure,
-    Json,
-    Progress,
-    Request,
-    Start,
-    Stopped,
-)
+from skillward_plugins.program import Program
+from skillward_plugins.protocol import Answer, Call, Cancel, Describe, Failure, Json, Progress, Request, Start, Stopped
 from skillward_plugins.results import SkillError
 from skillward_plugins.runtime import discovery, footprint
 from skillward_plugins.runtime.failures import failure
@@ -81,9 +71,7 @@ class Worker:
     def _on_readable(self, loop: asyncio.AbstractEventLoop) -> None:
         self._receive()
         queue = self._queue
-        while (
-            queue and isinstance(call := queue[0], Call) and self._skill.tools[call.tool].signature.is_async
-        ):
+        while queue and isinstance(call := queue[0], Call) and self._skill.tools[call.tool].signature.is_async:
             queue.popleft()
             self._call(call)
         if queue:
@@ -101,6 +89,7 @@ class Worker:
 
     def _begin(self, start: Start) -> None:
         self._start = start
+        os.environ.update(start.environment)
         try:
             if isinstance(skills := self._load(), BaseException):
                 raise skills
@@ -160,9 +149,7 @@ class Worker:
             frame = self._frame(tool.signature.answer(call.id, await self._invoke(call, tool, context)))
         except asyncio.CancelledError:
             partial = context and context.partial
-            frame = self._failure_frame(
-                call, SkillError("the call was cancelled", "cancelled", detail=partial)
-            )
+            frame = self._failure_frame(call, SkillError("the call was cancelled", "cancelled", detail=partial))
         except BaseException as error:
             frame = self._failure_frame(call, error)
         del self._tasks[call.id]
@@ -178,9 +165,7 @@ class Worker:
         frame = frames.encode(answer)
         grant = self._start.grant
         if len(frame) > grant.limits.max_output + frames.OVERHEAD:
-            raise SkillError(
-                f"the result is too large; {grant.explain_limit('max_output')}", "limit_exceeded"
-            )
+            raise SkillError(f"the result is too large; {grant.explain_limit('max_output')}", "limit_exceeded")
         return frame
 
     def _failure_frame(self, call: Call, error: BaseException) -> bytearray:
@@ -203,7 +188,9 @@ class Worker:
         task, offspring = self._tasks.get(cancel.call, (None, set()))
 
         def report(_: object = None) -> None:
-            leftovers = offspring or footprint.threads() > self._threads or footprint.has_children()
+            # Any other Python thread counts, however old: a pool's may be doing this call's work.
+            threads = threading.active_count() > 1 or footprint.threads() > self._threads
+            leftovers = offspring or threads or footprint.has_children(except_groups=Program.groups)
             self._send(Stopped(cancel.id, clean=not leftovers))
 
         if task is None:

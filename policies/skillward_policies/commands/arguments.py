@@ -41,14 +41,7 @@ class Reading:
 
     def fork(self) -> "Reading":
         return Reading(
-            [*self.written],
-            {*self.facts},
-            [*self.guesses],
-            {*self.certain},
-            self.complete,
-            "",
-            [],
-            self.leading,
+            [*self.written], {*self.facts}, [*self.guesses], {*self.certain}, self.complete, "", [], self.leading
         )
 
 
@@ -140,9 +133,7 @@ class _Parser:
             reading.facts.update(">" + full for alias, full in aliases if alias.startswith(name))
         if reading.complete:
             reading.certain.add(">" + reading.subcommand)
-        inner = (
-            self.grammar if loose else (self.grammar.subcommands or {}).get(reading.subcommand, _NO_OPTIONS)
-        )
+        inner = self.grammar if loose else (self.grammar.subcommands or {}).get(reading.subcommand, _NO_OPTIONS)
         return _Parser(inner, reading).read(self.rest, options_ended=options_ended)
 
     def _operand(self, word: Word) -> None:

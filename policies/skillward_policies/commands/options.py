@@ -23,9 +23,7 @@ def leading_options(name: str, grammar: Grammar, words: Words) -> tuple[dict[str
     return found, list(rest)
 
 
-def _last_option(
-    name: str, grammar: Grammar, word: Word, found: dict[str, list[Word]]
-) -> tuple[Option, Word | None]:
+def _last_option(name: str, grammar: Grammar, word: Word, found: dict[str, list[Word]]) -> tuple[Option, Word | None]:
     """The option that ends a word, and its attached value. Earlier ones in a cluster go into `found`."""
     long, equals, _ = word.start.partition("=")
     if long.startswith("--"):

@@ -148,7 +148,8 @@ class CommandRules:
                 raise Refusal("it holds a NUL or is not valid Unicode")
             _Judgement(self._allow, self._deny).judge(start)
         except Refusal as refusal:
-            return Decision(False, refusal.rule, f"run {quote(refusal.subject or text)}", refusal.reason)
+            want = ("commands.allow", refusal.wanted) if refusal.wanted else None
+            return Decision(False, refusal.rule, f"run {quote(refusal.subject or text)}", refusal.reason, want)
         return Decision(True, "commands.allow")
 
 
@@ -234,7 +235,7 @@ class _Judgement:
         reason = f"add {quote(wanted)} to {{rule}} to allow it"
         if index:
             reason = f"it fits no rule for {quote(words[0].text)}; {reason}"
-        self.not_allowed = Refusal(reason, subject=spell(words) if index else wanted)
+        self.not_allowed = Refusal(reason, subject=spell(words) if index else wanted, wanted=wanted)
 
     def _check_git(self, words: Words, found: list[Reading]) -> None:
         index = self.allow.get(_program(words[0]))

@@ -7,17 +7,7 @@ from itertools import pairwise
 from skillward_policies.commands.grammars import GRAMMARS
 from skillward_policies.commands.options import leading_options
 from skillward_policies.commands.variables import note_split, variable_name
-from skillward_policies.commands.words import (
-    ANY_TEXT,
-    Command,
-    Effects,
-    Line,
-    Refusal,
-    Word,
-    Words,
-    quote,
-    unknown,
-)
+from skillward_policies.commands.words import ANY_TEXT, Command, Effects, Line, Refusal, Word, Words, quote, unknown
 from skillward_policies.commands.wrappers import assigned_value, joined_line, shell_settings
 
 _HARMLESS = {":", "break", "cd", "continue", "dirs", "echo", "exit", "false", "popd", "pushd", "pwd"}

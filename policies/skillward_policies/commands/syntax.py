@@ -17,16 +17,7 @@ from skillward_policies.commands.heredocs import HereDocument, read_bodies
 from skillward_policies.commands.scanner import Scanner
 from skillward_policies.commands.tree import parse
 from skillward_policies.commands.variables import note_condition
-from skillward_policies.commands.words import (
-    ANY_TEXT,
-    NAME,
-    Command,
-    Effects,
-    Line,
-    Refusal,
-    Word,
-    check_depth,
-)
+from skillward_policies.commands.words import ANY_TEXT, NAME, Command, Effects, Line, Refusal, Word, check_depth
 
 if TYPE_CHECKING:
     from tree_sitter import Node

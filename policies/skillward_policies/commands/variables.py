@@ -28,9 +28,7 @@ _HARMLESS_COMMAND = re.compile(r"(?:GIT_(?:SEQUENCE_)?|MAN)?(?:PAGER|EDITOR)")
 _LOCALE = re.compile(r"LANG|LC_ALL|LC_CTYPE")
 _SAFE_LOCALE = re.compile(r"|C|POSIX|\w+\.(?i:utf-?8)")
 _SET_BY_BASH = re.compile(r"_|BASH_.*|(?:OLD)?PWD|DIRSTACK|REPLY|OPTARG|MAPFILE|FUNCNAME|SUDO_COMMAND")
-_NOT_INHERITED = re.compile(
-    r"(?!\w*_proxy$|npm_)[a-z_][a-zA-Z0-9_]*|S?RANDOM|SECONDS|LINENO|E?UID|PIPESTATUS"
-)
+_NOT_INHERITED = re.compile(r"(?!\w*_proxy$|npm_)[a-z_][a-zA-Z0-9_]*|S?RANDOM|SECONDS|LINENO|E?UID|PIPESTATUS")
 
 # An expansion may not touch a name or another expansion: together they would spell a third name.
 _TERM = re.compile(

@@ -14,11 +14,12 @@ _SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?)?/s?bin/([^/]+)")
 class Refusal(Exception):
     """Ends a judgement. `reason` tells a model how to rephrase, and may hold the `{rule}` placeholder."""
 
-    def __init__(self, reason: str, *, subject: str = "", rule: str = "commands.allow") -> None:
+    def __init__(self, reason: str, *, subject: str = "", rule: str = "commands.allow", wanted: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.subject = subject
         self.rule = rule
+        self.wanted = wanted  # the allow rule that is lacking, if that is the cause
 
 
 @dataclass(frozen=True, slots=True)

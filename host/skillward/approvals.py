@@ -1,0 +1,33 @@
+"""Asking a person before a call runs."""
+
+import json
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A call that waits. `arguments` is a copy of exactly what the tool will be sent."""
+
+    tool: str
+    arguments: dict[str, Any]
+    user: str | None
+    conversation: str
+
+
+Approver = Callable[[Approval], bool | Awaitable[bool]]
+
+_terminal = threading.Lock()
+
+
+def ask_terminal(approval: Approval) -> bool:
+    """An approver that shows the call on standard error, and reads the answer from standard input."""
+    shown = json.dumps(approval.arguments, indent=2, ensure_ascii=False, default=repr)
+    # Nothing may be invisible, or able to redraw what is shown.
+    shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in shown)
+    with _terminal:
+        print(f"{approval.tool} {shown}\nRun this call? [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")

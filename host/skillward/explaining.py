@@ -1,0 +1,62 @@
+"""`policy explain` and `policy test`: the decision on a call, a command, a path or a host. Nothing runs."""
+
+import os
+from dataclasses import dataclass
+
+from skillward.party import Party
+from skillward.plans import Planner
+from skillward.routes import Router
+from skillward_policies.decision import Decision
+from skillward_policies.grant import Grant
+from skillward_policies.hosts import UNIX, parse_rule
+from skillward_policies.loading import nearest
+from skillward_policies.model import Question
+from skillward_sandbox.handles import Unavailable
+from skillward_sandbox.resolving import judge_spelled
+
+
+@dataclass(frozen=True)
+class Verdict:
+    allowed: bool
+    rule: str | None
+    message: str
+
+
+def explain(question: Question, router: Router, planner: Planner) -> Verdict:
+    """Raises ValueError for a question about something that does not exist."""
+    party = Party(question.user, question.roles, question.agent, question.attributes)
+    if question.call is not None:
+        if route := router.routes(party).get(question.call):
+            return _verdict(route.decision, route.key, router.label)
+        tools = [tool.name for skill in router.skills for tool in skill.tools]
+        if question.call not in tools:
+            raise ValueError(f"there is no tool {question.call!r}; {nearest(question.call, tools)}")
+        return Verdict(False, None, router.unknown(question.call, party).text)
+
+    skill = next((skill for skill in router.enabled(question.agent) if question.skill in (skill.name, skill.key)), None)
+    if not (skill and skill.key and skill.rules):
+        if question.skill not in (names := [skill.name for skill in router.skills]):
+            raise ValueError(f"there is no skill {question.skill!r}; {nearest(question.skill, names)}")
+        return Verdict(False, None, f"{question.skill} is not enabled for this caller, or is broken")
+    try:
+        grant = planner.grant(skill.key, skill.rules, party.folders)
+    except Unavailable as error:
+        return Verdict(False, None, f"{skill.name} cannot run: {error}")
+    return _verdict(_judge(question, grant), skill.key, router.label)
+
+
+def _verdict(decision: Decision, skill: str, policy: str) -> Verdict:
+    return Verdict(decision.allowed, f"skills.{skill}.{decision.rule}", decision.explain(skill, policy))
+
+
+def _judge(question: Question, grant: Grant) -> Decision:
+    if question.command is not None:
+        return grant.judge_command(question.command)
+    if question.host is None:
+        path = question.write if question.read is None else question.read
+        return judge_spelled(grant, path or ".", write=question.read is None)[1]
+    if question.host.startswith(UNIX):
+        return grant.hosts.judge(UNIX + os.path.realpath(question.host.removeprefix(UNIX)))
+    rule = parse_rule(question.host)
+    host = rule.host if isinstance(rule.host, str) else str(rule.host[0])
+    return grant.hosts.judge(host, rule.ports[0] if len(rule.ports) == 1 else 443)
