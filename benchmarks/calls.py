@@ -1,37 +1,16 @@
-"""Warm calls, with policy, timeout and audit on, beside an unconfined pebble pool with a timeout.
-
-Both sides run in turns within this one run. Each figure is the median of the rounds.
-"""
+"""Warm calls, with policy, timeout and audit on, beside an unconfined pebble pool with a timeout."""
 
 import argparse
 import asyncio
-import statistics
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pebble
+from rounds import PLUGIN, compare, in_turn
 
 from skillward import Host, Policy
 
-PLUGIN = """
-from skillward import skill, tool
-
-@skill("bench")
-class Bench:
-    @tool
-    def add(self, a: int, b: int) -> int:
-        return a + b
-
-    @tool
-    def text(self, value: str) -> str:
-        return value
-
-    @tool
-    def data(self, value: bytes) -> bytes:
-        return value
-"""
 CALLERS = 32
 
 
@@ -41,11 +20,6 @@ def add(a, b):
 
 def echo(value):
     return value
-
-
-def in_turn(call, count):
-    for _ in range(count):
-        call()
 
 
 def in_threads(call, count):
@@ -83,8 +57,8 @@ def cases(host, pool):
         assert await asyncio.wrap_future(pool.schedule(add, (1, 2), timeout=30)) == 3
 
     small = sync("bench_add", add, 3, a=1, b=2)
-    yield "small call", in_turn, 1600, *small
-    yield "small call, async", in_tasks(1), 1600, ours, peer
+    yield "Small call", in_turn, 1600, *small
+    yield "Small call, async", in_tasks(1), 1600, ours, peer
     yield f"{CALLERS} threads", in_threads, 3200, *small
     yield f"{CALLERS} tasks", in_tasks(CALLERS), 3200, ours, peer
     for megabytes, count in ((1, 40), (10, 4)):
@@ -112,16 +86,8 @@ def main():
         policy = Policy(plugins=[plugin], skills={"bench": {}}, wall={"namespaces": not options.no_namespaces})
         pool.schedule(add, (1, 2)).result()
         with Host(policy, home=Path(temp, "state")) as host:
-            print(f"{'':22}{'Skillward':>12}{'pebble':>12}{'ratio':>8}")
-            for name, drive, count, *calls in cases(host, pool):
-                times = [[], []]
-                for _ in range(options.rounds + 1):
-                    for side, call in zip(times, calls, strict=True):
-                        began = time.perf_counter()
-                        drive(call, count)
-                        side.append((time.perf_counter() - began) / count * 1e6)
-                ours, peer = (statistics.median(side[1:]) for side in times)  # the first round warms up
-                print(f"{name:22}{ours:9.0f} µs{peer:9.0f} µs{ours / peer:8.2f}")
+            for name, drive, count, ours, peer in cases(host, pool):
+                compare(name, ours, peer, count=count, rounds=options.rounds, drive=drive)
 
 
 if __name__ == "__main__":

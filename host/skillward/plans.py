@@ -97,6 +97,7 @@ class Planner:
             read=read,
             write=[*grant.write, *([str(state)] if state else [])],
             execute=sorted(programs.execute),
+            execute_temp=not programs.execute.isdisjoint(grant.write),
             listable=system.resolved([*python.import_path, *filter(None, [source.among])]),
             carve_outs=carve_outs.found,
             temp=str(self._home.folder("tmp") / secrets.token_hex(6)),

@@ -39,6 +39,7 @@ def restrict(plan: Plan, *, read: list[str], write: list[str]) -> None:
         _allow(ruleset, plan.read + read, _READ)
         _allow(ruleset, plan.write + write, _WRITE)
         _allow(ruleset, plan.execute, _READ | Right.EXECUTE)
+        _allow(ruleset, [plan.temp] * plan.execute_temp, Right.EXECUTE)
         _allow(ruleset, [*plan.listable, "/proc"], Right.READ_DIR)
         _allow(ruleset, _DEVICES, Right.READ_FILE | Right.WRITE_FILE)
         ruleset.restrict()

@@ -24,6 +24,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     read: list[str]
     write: list[str]
     execute: list[str]
+    execute_temp: bool  # for a skill that may start whatever it writes elsewhere
     listable: list[str]  # folders that show the names in them, and no contents
     carve_outs: dict[str, Access]  # exceptions beneath the above, which need namespaces
     temp: str  # the warden makes and removes it

@@ -41,6 +41,13 @@ def test_pytest_and_git_in_a_project_with_its_own_environment(walled, monkeypatc
     host = walled.host({"shell": {"preset": "coding", "base_path": "ws", "env": {"MODE": "test"}}})
     assert "1 passed" in sh(host, "pytest -q")
     assert sh(host, "git add -A && git commit -qm first && git log --format='%an %ae'") == "A B a@b.test\n"
+    assert (
+        sh(
+            host,
+            """python -c 'import os; p = os.environ["TMPDIR"] + "/s"; open(p, "w").write("#!/bin/sh"); os.chmod(p, 0o700); print(os.system(p))'""",
+        )
+        == "0\n"
+    )
     assert "alias" not in sh(host, "cat ~/.gitconfig")
     refusal(host.call("shell_exec", {"command": "git push"}), "denied")
 

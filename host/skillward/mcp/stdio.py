@@ -5,6 +5,7 @@ in flight when input ends. These do neither, so piped requests all get their rep
 """
 
 import asyncio
+import fcntl
 import os
 import select
 from collections import Counter
@@ -99,7 +100,7 @@ async def _lines() -> AsyncIterator[bytes]:
         while watched and not select.select([0], [], [], 0)[0]:
             ready.clear()
             await ready.wait()
-        chunk = os.read(0, 1 << 16)
+        chunk = os.read(0, 1 << 18)
         *ends, rest = (chunk or b"\n").split(b"\n")
         for end in ends:
             line, pending = bytes(pending + end), bytearray()
@@ -113,6 +114,9 @@ async def _lines() -> AsyncIterator[bytes]:
 
 
 async def serve(chat: Conversation) -> None:
+    for fd in (0, 1):
+        with suppress(OSError, AttributeError):  # it is no pipe, or this is not Linux
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)  # a large message then needs fewer turns
     server = build_server(chat)
     pipes: Any = _Pipes(_STARTING + max((tool.timeout for tool in chat.tools()), default=0))
     async with stdio_server(pipes, pipes) as (incoming, outgoing):

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from skillward_plugins.context import Denied
@@ -88,7 +89,8 @@ def _likely_refusal(error: OSError, grant: Grant) -> Decision | None:
     for path in map(os.path.realpath, names):
         reading, writing = grant.judge_path(path, write=False), grant.judge_path(path, write=True)
         if not reading.allowed and (not reading.want or (error.errno == errno.EACCES and os.path.exists(path))):
-            return reading
+            hint = " (or, if it was writing, to paths.write)" * bool(reading.want)
+            return replace(reading, reason=reading.reason + hint)
         if not writing.allowed:
             return grantable(writing)
     return None
