@@ -55,7 +55,7 @@ class Project(ExitStack):
         super().__init__()
         self.root, self.wall = root.resolve(), wall or {}
         self.ws, self.home, self.file = self.root / "ws", self.root / "home", self.root / "policy.json"
-        self.options = {"resolver": lambda name: []}  # for `Host`; no test asks the machine's own resolver
+        self.options = {"resolver": lambda name: [], "watch": False}  # for `Host`; no test asks the machine's resolver
         self.ws.mkdir()
         (self.root / "skills").mkdir()
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from skillward.approvals import ask_terminal as ask_terminal
     from skillward.conversation import Conversation as Conversation
     from skillward.host import Host as Host
+    from skillward.installing.store import InstallError as InstallError
     from skillward.result import Error as Error
     from skillward.result import Result as Result
     from skillward.skills import Skill as Skill
@@ -35,6 +36,7 @@ _HOMES = {
         "skillward.approvals": "Approval ask_terminal",
         "skillward.conversation": "Conversation",
         "skillward.host": "Host",
+        "skillward.installing.store": "InstallError",
         "skillward.result": "Error Result",
         "skillward_plugins": "CommandResult Context Image Page SkillError ToolResult hookimpl skill tool",
         "skillward_policies.loading": "load_policy",

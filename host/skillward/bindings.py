@@ -29,6 +29,9 @@ class Bindings:
         except msgspec.DecodeError as error:
             raise PolicyError(f"{self._file} is damaged ({error}); delete it to bind the grants afresh") from None
 
+    def keys(self) -> list[str]:
+        return list(self._stored)
+
     def source_of(self, key: str) -> str | None:
         return self._policy.skills[key].source or self._stored.get(key)
 

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -26,15 +26,20 @@ class CallPath:
         self.router, self.runner = router, runner
         self._audit, self._vault = audit, vault
         self._quotas = Quotas()
+        # A host that follows its policy's file puts its own here.
+        self.outdated: Callable[[], bool] = bool
+        self.refresh: Callable[[], object] = bool
 
     async def call(
         self, name: str, arguments: object, party: Party, on_progress: OnProgress | None, waiting: Waiting
     ) -> Result:
         began, name, user = monotonic(), str(name), party.caller.user
-        route, approved = self.router.routes(party).get(name), False
+        route, approved = None, False
         try:
-            if route is None:
-                result = self.router.unknown(name, party)
+            if self.outdated():
+                await waiting.block(self.refresh)
+            if (route := self.router.find(name, arguments, party)) is None:
+                result = self.router.unknown(name, arguments, party)
             elif not route.decision.allowed:
                 result = self._denied(route)
             elif (named := _named(arguments)) is None:
@@ -81,7 +86,13 @@ class CallPath:
         except Exception:
             _log.exception("asking for approval of %s failed", route.tool.name)
             return arguments, self._denied(route, "asking for it failed")
-        return arguments, None if answer is True else self._denied(route, "it was not given")
+        if answer is not True:
+            return arguments, self._denied(route, "it was not given")
+        if self.outdated():
+            await waiting.block(self.refresh)
+        now = self.router.find(route.tool.name, arguments, party)
+        unchanged = now and now.skill.identity == route.skill.identity
+        return arguments, None if unchanged else self._denied(route, "its code or rules changed meanwhile; ask again")
 
     def _report(
         self, on_progress: OnProgress, user: str | None, done: float, total: float | None, message: str

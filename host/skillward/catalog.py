@@ -2,11 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from skillward.bindings import Bindings
 from skillward.discovery import Discovery
+from skillward.home import digest
+from skillward.packages import TOOLS as PACKAGE_TOOLS
+from skillward.packages import missing_prerequisites
 from skillward.skills import Skill, Tool
 from skillward.sources import distribution_name
 from skillward_plugins.description import ToolDescription
@@ -17,59 +20,79 @@ from skillward_policies.rules import SkillRules
 from skillward_policies.units import parse_duration
 
 
-def build_catalog(policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings) -> list[Skill]:
-    """Raises `PolicyError` if the policy names a skill or a tool that does not exist."""
+def build_catalog(
+    policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings, known: Iterable[str] = ()
+) -> list[Skill]:
+    """Raises `PolicyError` if the policy names a tool that does not exist, or a skill that never has."""
     skills = list(_discover(policy, sources, discovery, retry_broken=False))
-    if policy.skills.keys() - {skill.key for skill in skills}:
+    if {key for key, rules in policy.skills.items() if rules.enabled} - {skill.key for skill in skills}:
         skills = list(_discover(policy, sources, discovery, retry_broken=True))
-    skills = [_check_restricted(skill, discovery) for skill in _settle_clashes(skills, policy, bindings)]
-    skills += _unaccounted(policy, skills)
-    for skill in skills:
-        _check_tool_rules(skill, policy)
+    skills = [_check_restricted(skill, discovery) for skill in _settle_clashes(_unshadowed(skills), policy, bindings)]
+    skills += _unaccounted(policy, skills, {*known, *bindings.keys()})
+    _check_tool_rules(skills, policy)
     bindings.remember({s.key: s.source.name for s in skills if s.key and s.source and s.status == "enabled"})
     return sorted(skills, key=lambda skill: skill.name)
 
 
 def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skill]:
-    """The skills that a profile chooses, under its narrower rules. They get templates of their own."""
-    chosen = []
-    for skill in enabled:
-        if skill.details and skill.key in policy.agents[agent].skills:
-            rules = policy.rules(skill.key, agent)
-            tools = tuple(_tool(skill.name, tool, rules) for tool in skill.details.tools)
-            _check_tool_rules(narrowed := replace(skill, rules=rules, tools=tools), policy, f"agents.{agent}.")
-            chosen += [narrowed] * rules.enabled
-    return chosen
+    """The skills that a profile chooses, under its narrower rules."""
+    chosen = [
+        _under(skill, policy.rules(skill.key, agent), skill.identity)
+        for skill in enabled
+        if skill.key in policy.agents[agent].skills
+    ]
+    _check_tool_rules(chosen, policy, f"agents.{agent}.")
+    return [skill for skill in chosen if skill.rules and skill.rules.enabled]
 
 
 def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
-    orders = [Load(source, in_template=False) for source in sources]
-    for order, plugin in zip(orders, discovery.describe(orders, retry_broken=retry_broken), strict=True):
+    # What shapes every skill's wall, beside its own table.
+    secret_files = [source.file for source in policy.secret_sources() if source.file]
+    setting = digest(policy.wall, policy.plugins, policy.files, secret_files)
+    unnamed = policy.rules()
+    for source, plugin in discovery.usable(sources, retry_broken=retry_broken):
         if plugin.error:
-            yield Skill(order.source.title, "broken", plugin.error, load=order)
+            yield Skill(source.title, "broken", plugin.error, load=Load(source, in_template=False))
         for details in plugin.skills:
             about = details.about
             key = next((key for key in (about.id, about.name) if key in policy.skills), None)
-            rules = policy.rules(key)
-            restricted = rules.restricted_python and order.source.kind != "builtin"
-            yield Skill(
+            rules = policy.rules(key) if key else unnamed
+            restricted = rules.restricted_python and source.kind != "builtin" and source.dialect != "markdown"
+            skill = Skill(
                 about.name,
                 "enabled" if key and rules.enabled else "disabled",
-                tools=tuple(_tool(about.name, tool, rules) for tool in details.tools),
                 details=details,
-                load=Load(order.source, plugin.fork_safe, restricted, rules.imports),
+                load=Load(source, plugin.fork_safe, restricted, rules.imports),
                 key=key,
-                rules=rules,
+                notes=(*details.notes, *missing_prerequisites(details, rules)),
             )
+            yield _under(skill, rules, digest(setting, about.name, key, source.location, source.target, source.stamp))
 
 
-def _tool(skill: str, tool: ToolDescription, rules: SkillRules) -> Tool:
+def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:
+    assert skill.details
+    prefix = "" if skill.is_package else f"{skill.name}_"
+    tools = tuple(_tool(skill.name, prefix, tool, rules) for tool in skill.details.tools)
+    return replace(skill, rules=rules, tools=tools, identity=digest(identity, rules) if skill.key else identity)
+
+
+def _unshadowed(skills: list[Skill]) -> list[Skill]:
+    """Of two SKILL.md packages with one name, the one from the earlier root is used."""
+    kept: dict[object, Skill] = {}
+    for skill in skills:
+        first = kept.setdefault(skill.name if skill.is_package else skill, skill)
+        if first is not skill and skill.source:
+            kept[skill.name] = replace(first, notes=(*first.notes, f"it hides the one in {skill.source.name}"))
+    return list(kept.values())
+
+
+def _tool(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules) -> Tool:
     about = tool.about
     key = about.id if about.id and about.id in rules.tools else about.name
     own = rules.tools.get(key)
     asked = parse_duration(tool.timeout) if tool.timeout else rules.timeout
     return Tool(
-        name=f"{skill}_{about.name}",
+        name=prefix + about.name,
         description="\n\n".join(filter(None, [tool.docstring, "\n".join(about.guidance())])),
         input_schema=tool.input_schema,
         output_schema=tool.output_schema,
@@ -96,15 +119,20 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         bound = bound_to(skill)
         return 0 if skill.status != "enabled" else 1 if bound is None else 2 if _is_source(skill.source, bound) else -1
 
+    classes = {(skill.name, skill.source.name) for skill in skills if skill.source and not skill.is_package}
     claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
     for skill in skills:
-        if skill.details:
+        if skill.details and skill.source and not (skill.is_package and (skill.name, skill.source.name) in classes):
             for name in {skill.name, skill.details.about.id or skill.name}:
                 claims["name", name].append(skill)
-            for tool in skill.tools:
+            for tool in () if skill.is_package else skill.tools:
                 claims["tool name", tool.name].append(skill)
 
-    errors: dict[Skill, str] = {}
+    errors = {
+        skill: f'the tool name "{name}" is claimed by both {_side(skill)} and the built-in tools for SKILL.md'
+        for name in PACKAGE_TOOLS
+        for skill in claims.get(("tool name", name), ())
+    }
     for (what, name), claimants in claims.items():
         first, *others = sorted(claimants, key=strength, reverse=True)
         for loser in others + [first] * any(strength(other) == strength(first) for other in others):
@@ -122,7 +150,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
 
 
 def _is_source(source: Source, name: str) -> bool:
-    return source.name == (os.path.normpath(name) if source.kind == "path" else distribution_name(name))
+    return source.name in (name, os.path.normpath(name) if source.kind == "path" else distribution_name(name))
 
 
 def _side(skill: Skill) -> str:
@@ -139,26 +167,33 @@ def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
     return skill
 
 
-def _unaccounted(policy: Policy, skills: list[Skill]) -> list[Skill]:
-    """The policy's tables that no skill answers to. Only a plugin that failed to load can excuse one."""
+def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str]) -> list[Skill]:
+    """The policy's tables that no skill answers to. Unless a plugin has gone or broken, one is a mistake."""
     known = {name for skill in skills for name in (skill.key, skill.name) if name}
     unloaded = [skill.source.name for skill in skills if skill.source and not skill.details]
     lost = []
     for key in [key for key, rules in policy.skills.items() if rules.enabled and key not in known]:
         problem = f"no plugin has a skill of this name; {nearest(key, known)}"
-        if not unloaded:
+        if unloaded:
+            problem += f" It may be in one that failed to load: {', '.join(unloaded)}"
+        elif key in once_known:
+            problem = "its plugin is no longer there; install it again, or turn the skill off"
+        else:
             raise PolicyError(f"{policy.file or policy.label}: skills.{key}: {problem}")
-        lost.append(Skill(key, "broken", f"{problem} It may be in one that failed to load: {', '.join(unloaded)}"))
+        lost.append(Skill(key, "broken", problem, key=key))
     for skill in skills:
         if skill.key and skill.key != skill.name and skill.name in policy.skills and skill.status != "broken":
             raise PolicyError(f"{policy.label}: skills.{skill.name} and skills.{skill.key} are the same skill")
     return lost
 
 
-def _check_tool_rules(skill: Skill, policy: Policy, profile: str = "") -> None:
+def _check_tool_rules(skills: Sequence[Skill], policy: Policy, profile: str = "") -> None:
     """A rule for a mistyped tool would leave the real one open."""
-    if skill.status == "enabled" and skill.rules and skill.details:
-        keys = {tool.key for tool in skill.tools} | skill.details.rejected.keys()
-        for key in sorted(skill.rules.tools.keys() - keys):
-            place = f"{policy.file or policy.label}: {profile}skills.{skill.key}.tools.{key}"
-            raise PolicyError(f"{place}: {skill.name} has no such tool; {nearest(key, keys)}")
+    tools: defaultdict[str | None, set[str]] = defaultdict(set)
+    for skill in skills:
+        tools[skill.key].update((tool.key for tool in skill.tools), skill.details.rejected if skill.details else ())
+    for skill in skills:
+        if skill.status == "enabled" and skill.rules:
+            for key in sorted(skill.rules.tools.keys() - tools[skill.key]):
+                place = f"{policy.file or policy.label}: {profile}skills.{skill.key}.tools.{key}"
+                raise PolicyError(f"{place}: {skill.name} has no such tool; {nearest(key, tools[skill.key])}")

@@ -5,12 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Hashable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
 from skillward.audit import AuditLog
 from skillward.home import Home, folder_name
+from skillward.installing.store import held
+from skillward.packages import reader_rules
 from skillward.party import Party
 from skillward.plans import Planner
 from skillward.relay import Relay
@@ -44,12 +47,13 @@ class Cell:
     def __init__(self, skill: Skill, party: Party | None, services: Services) -> None:
         """With no `party`, all users share it."""
         assert skill.key and skill.rules and skill.load and skill.details
-        rules = self.rules = skill.rules
+        source = skill.load.source
+        rules = self.rules = reader_rules(source, skill.details, skill.rules) if skill.is_package else skill.rules
         home, planner, user = services.home, services.planner, party.caller.user if party else None
         grant = planner.grant(skill.key, rules, party.folders if party else {})
         if rules.placeholders:
             for path in grant.read | grant.write:
-                if not os.path.exists(path):
+                if not os.path.exists(path) and (path in grant.write or path == grant.base_path):
                     os.makedirs(path, exist_ok=True)
 
         handed: list[str] = []
@@ -61,18 +65,29 @@ class Cell:
         plain = {name: value for name, value in rules.env.items() if isinstance(value, str)}
         secret = {name: hand_over(value) for name, value in rules.env.items() if name not in plain}
         identity = skill.details.about.id or skill.name
-        state = ("state", folder_name(skill.load.source.name), folder_name(identity))
-        self._start = Start(0, skill.name, fill_in(rules.config, hand_over), grant, str(home.folder(*state)), secret)
+        state = ("state", folder_name(source.name), folder_name(identity))
+        self._start = Start(
+            0,
+            "package" if skill.is_package else skill.name,
+            fill_in(rules.config, hand_over),
+            grant,
+            str(home.folder(*state)),
+            secret,
+        )
 
         own_state = home.folder(*state, party.caller.folder) if party else home.folder(*state)
         plan, self.carve_outs = planner.plan(grant, skill.load, own_state, plain)
         relay = Relay(grant, list(rules.secrets.values()), services.vault, user)
         egress = Egress(grant, services.resolver, partial(services.audit.connection, grant, user), relay.serve)
+        self._holding = ExitStack()
         try:
+            if source.stored:  # so that an upgrade leaves this version in place while it runs
+                self._holding.enter_context(held(source.stored))
             self._template = planner.launcher.launch(plan, egress.serve)
             self._template.mask(handed)
         except BaseException:
             self.carve_outs.close()
+            self._holding.close()
             raise
         self._log = plan.log
         self._lock = threading.Lock()
@@ -136,6 +151,7 @@ class Cell:
     def close(self) -> None:
         self.release()
         self._template.close()
+        self._holding.close()
 
     def _fill(self, seat: Hashable) -> SkillWorker:
         if worker := self.ready(seat):

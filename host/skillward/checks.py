@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from skillward.catalog import for_agent
 from skillward.home import folder_name
 from skillward.plans import Planner
 from skillward.skills import Skill
@@ -37,7 +38,9 @@ def check(policy: Policy, skills: Sequence[Skill], planner: Planner, vault: Vaul
     ]
     if sys.platform != "linux":
         return [*findings, Finding("warning", "*", "skills run only on Linux, so only the file was checked")]
-    for skill in skills:
+    enabled = [skill for skill in skills if skill.status == "enabled"]
+    for skill in (*skills, *(narrowed for agent in policy.agents for narrowed in for_agent(enabled, policy, agent))):
+        findings += [Finding("warning", skill.name, note) for note in skill.notes if skill.key]
         if skill.error:
             severity: Literal["error", "warning"] = "error" if (skill.key or skill.name) in policy.skills else "warning"
             findings.append(Finding(severity, skill.name, skill.error.strip()))
@@ -46,7 +49,7 @@ def check(policy: Policy, skills: Sequence[Skill], planner: Planner, vault: Vaul
                 findings += [Finding("warning", skill.name, message) for message in _try(skill, policy, planner, vault)]
             except (Unavailable, OSError) as error:
                 findings.append(Finding("error", skill.name, str(error)))
-    return findings
+    return list(dict.fromkeys(findings))
 
 
 def _try(skill: Skill, policy: Policy, planner: Planner, vault: Vault) -> Iterator[str]:

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from skillward.calls import CallPath
+from skillward.packages import catalog_text
 from skillward.party import Party
 from skillward.result import Result
-from skillward.skills import Tool
+from skillward.routes import Router
+from skillward.skills import Skill, Tool
 from skillward.waiting import IN_THREAD, ON_LOOP, finish
 from skillward.workers import OnProgress
 
@@ -17,19 +19,32 @@ class Conversation:
     def __init__(self, path: CallPath, party: Party, host: object = None) -> None:
         self._path, self._party = path, party
         self._host = host  # which would shut down if it were collected
-        self._skills = path.router.enabled(party.agent)
+        path.router.enabled(party.agent)  # which refuses an unknown profile
         self.id, self.user, self.roles = party.caller.conversation, party.caller.user, party.caller.roles
         self.agent = party.agent
 
     def tools(self) -> list[Tool]:
         """The tools that this caller may call."""
-        return self._path.router.visible(self._party)
+        return self._router().visible(self._party)
 
-    def instructions(self) -> str:
-        """The purposes, usage notes and guardrails of those tools' skills, for the model's prompt."""
-        offered = {tool.skill for tool in self.tools()}
-        abouts = [skill.details.about for skill in self._skills if skill.details and skill.name in offered]
-        return "\n\n".join("\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance()))
+    def instructions(self, *, inline: bool = False) -> str:
+        """For the model's prompt: the skills' purposes, usage notes and guardrails, then the `catalog`."""
+        abouts = [skill.details.about for skill in self._skills() if skill.details]
+        sections = ["\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance())]
+        return "\n\n".join(filter(None, [*sections, self.catalog(inline=inline)]))
+
+    def catalog(self, *, inline: bool = False) -> str:
+        """The names and descriptions of SKILL.md packages; or, for an agent without tools, their whole text."""
+        return catalog_text(self._skills(), inline=inline)
+
+    def _skills(self) -> list[Skill]:
+        routes = self._router().offered(self._party)
+        return list(dict.fromkeys(r.skill for r in routes if not r.skill.is_package or r.tool.name == "use_skill"))
+
+    def _router(self) -> Router:
+        if self._path.outdated():
+            self._path.refresh()
+        return self._path.router
 
     def call(
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, on_progress: OnProgress | None = None

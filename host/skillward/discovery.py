@@ -1,19 +1,21 @@
 """Learning what a plugin offers: from the cache, or by loading it behind the wall with nothing granted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from time import monotonic
 
 import msgspec
+from msgspec.structs import replace
 
 from skillward.home import Home, digest, write_whole
+from skillward.packages import describe_package
 from skillward.plans import Planner
-from skillward.sources import Fingerprints
-from skillward.vetting import MAX_DESCRIPTION, vet
+from skillward.sources import READER, environment_stamp
+from skillward.vetting import MAX_DESCRIPTION, spoken_digest, vet
 from skillward.workers import decode_answer, describe_ending
 from skillward_plugins.description import PluginDescription
-from skillward_plugins.protocol import Describe, Json, Load
+from skillward_plugins.protocol import Describe, Json, Load, Source
 from skillward_sandbox import frames
 from skillward_sandbox.handles import Unavailable
 
@@ -26,25 +28,53 @@ class _Cached(msgspec.Struct):
     plugin: PluginDescription
 
 
+class LastGood(dict[tuple[str, str], tuple[Source, PluginDescription]]):
+    """Each plugin as it last loaded in this host, by its location and target."""
+
+
 class Discovery:
-    def __init__(self, planner: Planner, home: Home) -> None:
+    def __init__(self, planner: Planner, home: Home, last_good: LastGood | None = None) -> None:
         self._planner, self._seconds = planner, planner.discovery_rules.start_timeout
         self._cache = home.folder("cache")
-        self._fingerprints = Fingerprints()
+        self._environment = environment_stamp()
+        self._last_good = LastGood() if last_good is None else last_good
         self._fresh: dict[Load, PluginDescription] = {}
 
     def describe(self, orders: Sequence[Load], *, retry_broken: bool = False) -> list[PluginDescription]:
         """Failures are cached too, or one plugin that hangs would slow every start."""
-        known = {order: self._fresh.get(order) or self._cached(order, retry_broken) for order in orders}
+        known = {order: self._known(order, retry_broken) for order in orders}
         if wanted := [order for order, plugin in known.items() if plugin is None]:
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 self._fresh |= zip(wanted, pool.map(self._load, wanted), strict=True)
-        return [known[order] or self._fresh[order] for order in orders]
+        return [_as_installed(order.source, known[order] or self._fresh[order]) for order in orders]
+
+    def usable(self, sources: Sequence[Source], *, retry_broken: bool) -> Iterator[tuple[Source, PluginDescription]]:
+        """Each plugin as it is now; or, if an edit has broken it, as it last was, with a note of the error."""
+        orders = [Load(source, in_template=False) for source in sources]
+        for source, plugin in zip(sources, self.describe(orders, retry_broken=retry_broken), strict=True):
+            key = source.location, source.target
+            if not plugin.error:
+                self._last_good[key] = source, plugin
+            elif key in self._last_good and not source.stored:
+                note = f"its last good version runs, because the edited one does not load:\n{plugin.error}"
+                source, plugin = self._last_good[key]
+                plugin = replace(plugin, skills=tuple(replace(s, notes=(*s.notes, note)) for s in plugin.skills))
+            yield source, plugin
+
+    def _known(self, order: Load, retry_broken: bool) -> PluginDescription | None:
+        source = order.source
+        if source.problem:
+            return PluginDescription(error=source.problem)
+        known = self._fresh.get(order) or self._cached(order, retry_broken)
+        if known is None and source.dialect == "markdown":
+            (reader,) = self.describe([Load(READER, in_template=False)], retry_broken=True)
+            return reader if reader.error else self._keep(order, describe_package(source, reader.skills[0]))
+        return known
 
     def _place(self, order: Load) -> tuple[str, str]:
         source = order.source
         name = digest(source.location, source.target, order.restricted, order.imports)
-        return f"{name}.json", self._fingerprints.of(source)
+        return f"{name}.json", digest(self._environment, source.stamp)
 
     def _cached(self, order: Load, retry_broken: bool) -> PluginDescription | None:
         name, fingerprint = self._place(order)
@@ -55,11 +85,13 @@ class Discovery:
         return None
 
     def _load(self, order: Load) -> PluginDescription:
-        name, fingerprint = self._place(order)
         try:
-            plugin = self._ask(order)
+            return self._keep(order, self._ask(order))
         except (Unavailable, OSError) as error:  # the machine's fault, so it is not held against the plugin
             return PluginDescription(error=str(error))
+
+    def _keep(self, order: Load, plugin: PluginDescription) -> PluginDescription:
+        name, fingerprint = self._place(order)
         with suppress(OSError):
             write_whole(self._cache / name, msgspec.json.encode(_Cached(fingerprint, plugin)))
         return plugin
@@ -84,3 +116,11 @@ class Discovery:
             return vet(answer.value)
         except ValueError as error:
             return PluginDescription(error=f"its description was refused: {error}")
+
+
+def _as_installed(source: Source, plugin: PluginDescription) -> PluginDescription:
+    """Unchanged code can still tell a model something new, by the date or by chance."""
+    if source.described and not plugin.error and spoken_digest(plugin) != source.described:
+        again = f"`skillward upgrade {source.name}` shows them, and asks you to agree"
+        return PluginDescription(error=f"its tools or their descriptions have changed since it was installed; {again}")
+    return plugin

@@ -43,7 +43,7 @@ def examine(wall: WallRules) -> Report:
         def confined(**rules: object) -> Host:
             table = {"level": "write", "base_path": folder / "granted", "memory": f"{_MEMORY}B", **rules}
             policy = Policy.model_validate({"plugins": [_PROBE], "skills": {_SKILL: table}, "wall": wall})
-            return Host(policy, home=folder / "state", installed=False)
+            return Host(policy, home=folder / "state", installed=False, watch=False)
 
         with (
             socket.create_server(("127.0.0.1", 0)) as server,

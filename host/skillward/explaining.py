@@ -1,16 +1,18 @@
 """`policy explain` and `policy test`: the decision on a call, a command, a path or a host. Nothing runs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skillward.party import Party
 from skillward.plans import Planner
 from skillward.routes import Router
+from skillward_policies.access import judge_call
 from skillward_policies.decision import Decision
 from skillward_policies.grant import Grant
 from skillward_policies.hosts import UNIX, parse_rule
 from skillward_policies.loading import nearest
 from skillward_policies.model import Question
+from skillward_policies.paths import within_any
 from skillward_sandbox.handles import Unavailable
 from skillward_sandbox.resolving import judge_spelled
 
@@ -26,22 +28,30 @@ def explain(question: Question, router: Router, planner: Planner) -> Verdict:
     """Raises ValueError for a question about something that does not exist."""
     party = Party(question.user, question.roles, question.agent, question.attributes)
     if question.call is not None:
-        if route := router.routes(party).get(question.call):
+        if route := router.find(question.call, None, party):
             return _verdict(route.decision, route.key, router.label)
         tools = [tool.name for skill in router.skills for tool in skill.tools]
         if question.call not in tools:
             raise ValueError(f"there is no tool {question.call!r}; {nearest(question.call, tools)}")
-        return Verdict(False, None, router.unknown(question.call, party).text)
+        return Verdict(False, None, router.unknown(question.call, None, party).text)
 
     skill = next((skill for skill in router.enabled(question.agent) if question.skill in (skill.name, skill.key)), None)
     if not (skill and skill.key and skill.rules):
         if question.skill not in (names := [skill.name for skill in router.skills]):
             raise ValueError(f"there is no skill {question.skill!r}; {nearest(question.skill, names)}")
-        return Verdict(False, None, f"{question.skill} is not enabled for this caller, or is broken")
+        if any(skill.error for skill in router.skills if skill.name == question.skill):
+            raise ValueError(f"{question.skill} is broken; `skillward show {question.skill}` says why")
+        return Verdict(False, None, f"{question.skill} is not enabled for this caller")
+    if not (entry := judge_call(skill.rules, "", "read", frozenset(question.roles))).allowed:
+        return _verdict(replace(entry, action="run for this caller"), skill.key, router.label)
     try:
         grant = planner.grant(skill.key, skill.rules, party.folders)
     except Unavailable as error:
-        return Verdict(False, None, f"{skill.name} cannot run: {error}")
+        raise ValueError(f"{skill.name} cannot run: {error}") from None
+    if question.read is not None and within_any(
+        os.path.realpath(os.path.join(grant.base_path or "/", question.read)), planner.public()
+    ):
+        return Verdict(True, None, f"{skill.name} may read {question.read}: every skill can, to run Python")
     return _verdict(_judge(question, grant), skill.key, router.label)
 
 
@@ -58,5 +68,7 @@ def _judge(question: Question, grant: Grant) -> Decision:
     if question.host.startswith(UNIX):
         return grant.hosts.judge(UNIX + os.path.realpath(question.host.removeprefix(UNIX)))
     rule = parse_rule(question.host)
+    if 1 < len(rule.ports) < 65535 or "*" in question.host or "/" in question.host:
+        raise ValueError(f"ask about one host and one port, not {question.host!r}")
     host = rule.host if isinstance(rule.host, str) else str(rule.host[0])
     return grant.hosts.judge(host, rule.ports[0] if len(rule.ports) == 1 else 443)

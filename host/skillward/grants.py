@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from skillward.home import Home
 from skillward_plugins.protocol import Source
 from skillward_policies.grant import Grant, Limits, reaches
+from skillward_policies.hosts import UNIX
 from skillward_policies.model import Policy
 from skillward_policies.paths import PLACEHOLDER, anchor, within_any
 from skillward_policies.rules import SkillRules
@@ -68,8 +69,9 @@ class Granter:
             allow_commands=rules.commands.allow if runs else (),
             deny_commands=rules.commands.deny,
             program_folders=tuple(program_folders) if runs else (),
-            allow_hosts=rules.hosts.allow,
-            deny_hosts=rules.hosts.deny,
+            allow_hosts=tuple(map(self._resolve_socket, rules.hosts.allow)),
+            deny_hosts=tuple(map(self._resolve_socket, rules.hosts.deny)),
+            secret_ports=self._policy.secret_ports(),
             listen=rules.hosts.listen,
             secret_hosts=tuple(secret.host for secret in rules.secrets.values()),
         )
@@ -89,6 +91,9 @@ class Granter:
         return frozenset(
             system.resolved(code) + [path for path in system.resolved(among) if within_any(path, writable)]
         )
+
+    def _resolve_socket(self, rule: str) -> str:
+        return UNIX + self._resolve(rule.removeprefix(UNIX)) if rule.startswith(UNIX) else rule
 
     def _resolve(self, spelled: str) -> str:
         _refuse_links(spelled, self.untrusted)

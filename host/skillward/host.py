@@ -2,40 +2,32 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import platformdirs
 
 from skillward.approvals import Approver
-from skillward.audit import AuditLog
-from skillward.bindings import Bindings
-from skillward.calls import CallPath
-from skillward.catalog import build_catalog
-from skillward.cell import Services
 from skillward.checks import Finding, check
 from skillward.conversation import Conversation
-from skillward.discovery import Discovery
 from skillward.explaining import Verdict, explain
 from skillward.home import Home
+from skillward.installing.store import InstallError, Store
+from skillward.live import Live
 from skillward.party import Party
-from skillward.plans import Planner
-from skillward.routes import Router
-from skillward.runner import LocalRunner
 from skillward.skills import Skill
-from skillward.sources import find_sources
-from skillward.vault import SecretCallback, Vault
-from skillward_policies.loading import SUFFIXES, load_policy
+from skillward.vault import SecretCallback
+from skillward_policies.layering import overlay
+from skillward_policies.loading import SUFFIXES, load_policy, nearest
 from skillward_policies.model import Policy, Question
 from skillward_policies.protections import Machine
+from skillward_policies.rules import SkillRules
 from skillward_sandbox.egress import Resolver, resolve
-from skillward_sandbox.handles import Launcher
 
-_ENTRY = "skillward_plugins.runtime.entry:prepare"
+if TYPE_CHECKING:
+    from skillward.installing.installer import Installation, Installer
 
 
 def config_folder() -> Path:
@@ -63,6 +55,7 @@ class Host(Conversation):
         resolver: Given an allowed host's name, returns its addresses. The default asks the system.
         home: The state folder. The default is `SKILLWARD_HOME`, or else the user's data folder.
         installed: False leaves out the plugins that are installed as packages.
+        watch: Whether to follow changes to the policy's file, plugins' source and installed packages.
 
     Raises:
         PolicyError: The policy is not valid, or names a skill or a tool that does not exist.
@@ -77,24 +70,24 @@ class Host(Conversation):
         resolver: Resolver = resolve,
         home: str | os.PathLike[str] | None = None,
         installed: bool = True,
+        watch: bool = True,
     ) -> None:
-        policy = self.policy = policy if isinstance(policy, Policy) else find_policy(policy)
-        state, vault = Home(home), Vault(policy, secrets)
-        sources = find_sources(policy, installed=installed)
-        self._new_planner = partial(Planner, policy, state, sources)
-        planner = self._new_planner(Launcher(_ENTRY))
-        with ExitStack() as on_failure:
-            audit = AuditLog(state, str(policy.file) if policy.file else None, vault)
-            on_failure.callback(audit.close)
-            on_failure.callback(planner.launcher.close)
-            router = Router(policy, build_catalog(policy, sources, Discovery(planner, state), Bindings(policy, state)))
-            on_failure.pop_all()
-        self._services = Services(state, planner, vault, audit, resolver)
-        path = CallPath(router, LocalRunner(self._services), audit, vault)
-        super().__init__(path, Party(approve=approve))
-        self._shut_down = weakref.finalize(self, _shut_down, path, audit)
+        policy = policy if isinstance(policy, Policy) else find_policy(policy)
+        self._live = Live(policy, Home(home), secrets, resolver, installed, watch)
+        super().__init__(self._live.path, Party(approve=approve))
+        self._shut_down = weakref.finalize(self, self._live.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
+
+    @property
+    def policy(self) -> Policy:
+        return self._live.policy
+
+    @property
+    def policy_error(self) -> str | None:
+        """Why the policy's file, as last edited, is not the one in force."""
+        self._router()
+        return self._live.error
 
     def conversation(
         self,
@@ -104,6 +97,7 @@ class Host(Conversation):
         agent: str | None = None,
         attributes: Mapping[str, str] | None = None,
         approve: Approver | None = None,
+        audience: Literal["agent", "mcp"] = "agent",
     ) -> Conversation:
         """A caller with workers of their own. Two users share no process, unless `isolation = "shared"`.
 
@@ -113,38 +107,122 @@ class Host(Conversation):
             agent: One of the policy's profiles, which chooses the skills and narrows them.
             attributes: They fill placeholders such as `{tenant}` in the policy's paths.
             approve: In place of the host's.
+            audience: Compared with the policy's `audience`.
         """
-        return Conversation(self._path, Party(user, roles, agent, attributes, approve or self._party.approve), self)
+        return Conversation(
+            self._path, Party(user, roles, agent, attributes, approve or self._party.approve, audience), self
+        )
 
     def skills(self) -> list[Skill]:
         """Every skill that was found, whether enabled, disabled or broken."""
-        return list(self._path.router.skills)
+        return list(self._router().skills)
+
+    def skill(self, name: str) -> Skill:
+        """By its name, its id, or one of its tools' names. Raises ValueError."""
+        skills = sorted(self.skills(), key=lambda skill: (skill.status == "broken", skill.is_package))
+        for skill in skills:
+            if name in (skill.name, skill.key, *(tool.name for tool in skill.tools if not skill.is_package)):
+                return skill
+        raise ValueError(f"there is no skill {name!r}; {nearest(name, (skill.name for skill in skills))}")
 
     def machine(self) -> Machine:
         """What the wall is built from here."""
-        return self._services.planner.machine()
+        return self._live.services.planner.machine()
 
     def check(self) -> list[Finding]:
         """What would stop an enabled skill from running here, and rules that may not do what they seem to."""
-        return check(self.policy, self.skills(), self._services.planner, self._services.vault)
+        return check(self.policy, self.skills(), self._live.services.planner, self._live.services.vault)
 
     def explain(self, **question: Any) -> Verdict:
         """What the policy says, and by which rule. The keywords are the keys of a `[[tests]]` table."""
-        return explain(Question(**question), self._path.router, self._services.planner)
+        return explain(Question(**question), self._router(), self._live.services.planner)
+
+    def reload(self) -> None:
+        """Take up changes now. A host that watches does so by itself."""
+        self._live.reload()
+
+    def on_change(self, listener: Callable[[], object]) -> None:
+        """Call `listener`, from some thread, whenever a reload may have changed the tools or the catalog."""
+        self._live.listeners.append(listener)
+
+    def install(
+        self,
+        source: str | os.PathLike[str] | bytes,
+        *,
+        folder: str | None = None,
+        requirements: Sequence[str] = (),
+        replace: bool = False,
+        on_progress: Callable[[str], object] = len,
+    ) -> "Installation":
+        """As `skillward install`. It grants nothing, and turns nothing on. Raises `InstallError`."""
+        outcome = self._installer(on_progress).install(
+            source, folder=folder, requirements=requirements, replace=replace
+        )
+        self.reload()
+        return outcome
+
+    def enable(self, name: str) -> None:
+        """Turn a skill on, in the policy's file if there is one. It gets what its table grants, or nothing."""
+        skill = self.skill(name)
+        self._set_enabled({skill.key or skill.name: True})
+
+    def disable(self, name: str) -> None:
+        self._set_enabled(dict.fromkeys(filter(None, [self.skill(name).key]), False))
+
+    def remove(self, name: str) -> str:
+        """Delete an installed package, given its name or a skill's, and turn its skills off. Returns its name."""
+        skills = self.skills()
+        package = name if name in Store(self._live.home).names() else self._installed(name)
+        keys = [skill.key for skill in skills if skill.key and skill.source and skill.source.name == package]
+        self._set_enabled(dict.fromkeys(keys, False))
+        self._installer().remove(package)
+        self.reload()
+        return package
+
+    def edit(self, name: str, fields: Mapping[str, object]) -> None:
+        """Set fields in the frontmatter of an installed SKILL.md, or remove them with None."""
+        self._installer().edit(self._installed(name), fields)
+        self.reload()
+
+    def export(self, name: str, file: str | os.PathLike[str]) -> None:
+        """Write a SKILL.md package as a new zip file that installs again."""
+        from skillward.installing.installer import export
+
+        name = self.skill(name).name
+        for skill in self.skills():
+            if skill.name == name and skill.is_package and skill.source:
+                return export(skill.source.location, name, Path(file))
+        raise InstallError(f"{name} is not a SKILL.md package; share a Python plugin as its wheel")
 
     def close(self) -> None:
         """Stop every skill. Returns when all of their processes have ended."""
         self._party.closed = True
         self._shut_down()
 
+    def _installer(self, progress: Callable[[str], object] = len) -> "Installer":
+        from skillward.installing.installer import Installer
 
-def _shut_down(path: CallPath, audit: AuditLog) -> None:
-    path.runner.close()
-    audit.close()
+        return Installer(self.policy, self._live.home, progress)
+
+    def _installed(self, name: str) -> str:
+        source = self.skill(name).source
+        if source and source.kind == "builtin":
+            raise InstallError(f"{name} is built in, so it can only be turned off")
+        if not source or not (source.stored or source.problem):
+            raise InstallError(f"{name} was not installed with `skillward install`; change it where it comes from")
+        return source.name
+
+    def _set_enabled(self, switches: Mapping[str, bool]) -> None:
+        from skillward.revision import Revision
+
+        policy = self.policy
+        changes = {key: {"enabled": enabled} for key, enabled in switches.items()}
+        if changes and policy.file:
+            Revision(policy.file, changes).save()
+        tables = {key: SkillRules(**change) for key, change in changes.items()}  # type: ignore[arg-type]
+        self._live.reload(None if policy.file else overlay(policy, Policy(skills=tables)))
 
 
 def _after_fork(reference: "weakref.ref[Host]") -> None:
-    """A child that used its parent's channels would take the parent's answers. It starts its own workers."""
     if (host := reference()) is not None and not host._party.closed:
-        host._services = replace(host._services, planner=host._new_planner(Launcher(_ENTRY)))
-        host._path.runner = LocalRunner(host._services)
+        host._live.after_fork()

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from skillward.approvals import Approver
 from skillward.home import folder_name
@@ -11,7 +12,7 @@ MAX_NAME = 256
 
 
 class Party:
-    __slots__ = ("agent", "approve", "caller", "closed", "folders", "view")
+    __slots__ = ("agent", "approve", "audience", "caller", "closed", "folders", "view")
 
     def __init__(
         self,
@@ -20,6 +21,7 @@ class Party:
         agent: str | None = None,
         attributes: Mapping[str, str] | None = None,
         approve: Approver | None = None,
+        audience: Literal["agent", "mcp"] = "agent",
     ) -> None:
         if attributes and "user" in attributes:
             raise ValueError("give the user as `user`, and not as an attribute")
@@ -30,6 +32,6 @@ class Party:
         held = (roles,) if isinstance(roles, str) else tuple(sorted(set(roles)))
         self.folders = {name: folder_name(value) for name, value in {"user": None, **named}.items()}
         self.caller = Caller(user, held, secrets.token_hex(8), self.folders["user"])
-        self.agent, self.approve = agent, approve
-        self.view = agent, held  # all that decides which tools it sees
+        self.agent, self.approve, self.audience = agent, approve, audience
+        self.view = agent, held, audience  # all that decides which tools it sees
         self.closed = False

@@ -4,8 +4,9 @@ import dataclasses
 import json
 import os
 import secrets
+import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +23,8 @@ from skillward_policies.paths import within_any
 from skillward_policies.protections import ALWAYS_NEEDED, NAMESPACES_FIX, Machine, Protection, missing
 from skillward_policies.rules import SkillRules
 from skillward_sandbox import system
-from skillward_sandbox.handles import Launcher, Unavailable
-from skillward_sandbox.plan import Access, Plan
+from skillward_sandbox.handles import Launcher, Template, Unavailable
+from skillward_sandbox.plan import Access, Greeting, Plan
 from skillward_sandbox.programs import Programs
 
 if TYPE_CHECKING:  # these load only on Linux
@@ -34,14 +35,32 @@ if TYPE_CHECKING:  # these load only on Linux
 # call, and `shell` needs the shells, whose every line it has judged.
 _GUARDS_ITSELF = "skillward_plugins.builtin.files"
 _RUNS_SHELLS = "skillward_plugins.builtin.shell"
+_ENTRY = "skillward_plugins.runtime.entry:prepare"
 _ENVIRONMENT = {"LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1", "RES_OPTIONS": "use-vc attempts:1", "LOCALDOMAIN": "."}
 _CERTIFICATES = (
     "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT"
 )
 
 
+class Launchers:
+    """One that has the runtime imported, and one for plugins that bring their own packages. Each starts on use."""
+
+    def __init__(self) -> None:
+        self.warm, self.bare = Launcher(_ENTRY), Launcher(_ENTRY, preload=False)
+
+    def launch(self, plan: Plan, *egress: Callable[[socket.socket], object]) -> Template:
+        return (self.bare if plan.site else self.warm).launch(plan, *egress)
+
+    def greeting(self) -> Greeting:
+        return self.warm.greeting()
+
+    def close(self) -> None:
+        self.warm.close()
+        self.bare.close()
+
+
 class Planner:
-    def __init__(self, policy: Policy, home: Home, sources: Sequence[Source], launcher: Launcher) -> None:
+    def __init__(self, policy: Policy, home: Home, sources: Sequence[Source], launcher: Launchers) -> None:
         self.launcher = launcher
         self._policy, self._home = policy, home
         self._granter = Granter(policy, home, sources)
@@ -58,6 +77,10 @@ class Planner:
         tables = [self._policy.rules(name) for name in (None, *self._policy.skills)]
         keys = ("memory", "start_timeout", "max_threads", "max_open_files", "max_processes")
         return tables[0].model_copy(update={key: max(getattr(rules, key) for rules in tables) for key in keys})
+
+    def public(self) -> list[str]:
+        """What every skill can read."""
+        return [*system.libraries(), *system.importable(self.launcher.greeting())]
 
     def empty_grant(self, source: Source) -> Grant:
         return Grant(source.title, self._policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
@@ -81,14 +104,16 @@ class Planner:
         # Where the host is told to find its certificates, a skill that connects finds them too.
         certificates = {name: os.environ[name] for name in _CERTIFICATES.split() if connects and name in os.environ}
         read = [
-            *system.libraries(),
-            *system.importable(python),
+            *self.public(),
             *system.resolved(certificates.values()),
             *source.code,
             *programs.read,
             *grant.read,
         ]
         carve_outs = self._carve_outs(grant, [*read, *programs.execute], machine, guards_itself=own == _GUARDS_ITSELF)
+        # Installed code lies in the state folder, so where that is covered, its own part must show through.
+        covered = source.stored and str(self._home.root) in carve_outs.found
+        shown: dict[str, Access] = dict.fromkeys(system.resolved(source.code) if covered else [], "read")
         inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
         commits = grant.git_writable and "git" in grant.commands.programs
         plan = Plan(
@@ -99,12 +124,13 @@ class Planner:
             execute=sorted(programs.execute),
             execute_temp=not programs.execute.isdisjoint(grant.write),
             listable=system.resolved([*python.import_path, *filter(None, [source.among])]),
-            carve_outs=carve_outs.found,
+            carve_outs=carve_outs.found | shown,
             temp=str(self._home.folder("tmp") / secrets.token_hex(6)),
             directory=grant.base_path,
             environment={**_ENVIRONMENT, **inherited, **certificates, **variables, "PATH": programs.path},
             home_files={".gitconfig": self._git_identity} if commits else {},
             log=str(self._home.log(grant.skill)),
+            site=source.site,
             payload=msgspec.msgpack.encode(order),
         )
         return plan, carve_outs
@@ -114,7 +140,11 @@ class Planner:
 
         reachable = frozenset([*readable, *grant.write])
         fixed: dict[str, Access] = {path: "read" for path in grant.protected if within_any(path, grant.write)}
-        fixed |= {path: "hidden" for path in grant.hidden if within_any(path, reachable) and os.path.exists(path)}
+        for path in (path for path in grant.hidden if within_any(path, reachable)):
+            if os.path.exists(path):
+                fixed[path] = "hidden"
+            elif not guards_itself:
+                raise Unavailable(f"the secret's file {path} lies in its grant, and cannot be hidden until it exists")
         if guards_itself:
             return CarveOuts(grant, fixed, search=machine.namespaces, watcher=None)
         carve_outs = CarveOuts(grant, fixed, search=True, watcher=self._watcher)

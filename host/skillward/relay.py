@@ -5,10 +5,13 @@ loopback, and cannot choose its own `Host` header. No redirect is followed, and 
 """
 
 import http.client
+import os
+import select
 import socket
 import ssl
-from collections.abc import Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from urllib.parse import unquote_plus, urlencode
 
@@ -22,6 +25,7 @@ from skillward_policies.secrets import BrokeredSecret
 from skillward_sandbox.egress import Egress
 from skillward_sandbox.handles import Unavailable
 
+_AT_ONCE = 8  # each holds its request and its response in the host's memory
 _PATIENCE = 600.0  # for a server's next byte; the call's own timeout usually comes first
 # We frame the request ourselves. An encoded or partial response could carry a secret past the mask.
 _OURS = (
@@ -41,19 +45,46 @@ class _Refused(Exception):
     """The arguments are those of an `HttpRefusal`."""
 
 
+@contextmanager
+def _tied(session: socket.socket, upstream: socket.socket) -> Iterator[None]:
+    """Break the connection to the server if the skill stops waiting, so that nothing is held for nobody."""
+    done, signal = socket.socketpair()
+    wire = socket.socket(fileno=os.dup(upstream.fileno()))
+
+    def watch() -> None:
+        hang_ups = select.poll()
+        for end in (session, done):
+            hang_ups.register(end, 0)
+        hang_ups.poll()
+        with suppress(OSError):
+            wire.shutdown(socket.SHUT_RDWR)
+
+    (watcher := threading.Thread(target=watch, name="skillward", daemon=True)).start()
+    with done, wire:
+        try:
+            yield
+        finally:
+            signal.close()
+            watcher.join()
+
+
 class Relay:
     def __init__(self, grant: Grant, secrets: Sequence[BrokeredSecret], vault: Vault, user: str | None) -> None:
         self._grant, self._secrets, self._vault, self._user = grant, secrets, vault, user
+        self._slots = threading.Semaphore(_AT_ONCE)
 
     def serve(self, egress: Egress, session: socket.socket) -> None:
         """Raises ValueError for what is not a request."""
-        if not self._secrets:
-            return
+        if self._secrets:
+            with self._slots:
+                self._answer(egress, session)
+
+    def _answer(self, egress: Egress, session: socket.socket) -> None:
         with session.makefile("rb") as stream:
             request = msgspec.msgpack.decode(stream.read(self._grant.limits.max_input), type=HttpRequest)
         answer: HttpResponse | HttpRefusal
         try:
-            answer = self._send(egress, request)
+            answer = self._send(egress, request, session)
         except _Refused as refused:
             answer = HttpRefusal(*refused.args)
         except Unavailable as error:
@@ -66,7 +97,7 @@ class Relay:
             answer = HttpRefusal("network", f"the request or the response is not valid HTTP ({type(error).__name__})")
         session.sendall(msgspec.msgpack.encode(answer))
 
-    def _send(self, egress: Egress, request: HttpRequest) -> HttpResponse:
+    def _send(self, egress: Egress, request: HttpRequest, session: socket.socket) -> HttpResponse:
         secrets = [secret for secret in self._secrets if names_host(secret.host, request.host, request.port)]
         if not secrets or request.method in ("TRACE", "TRACK", "CONNECT"):
             raise _Refused("denied", f"no secret goes with a {request.method} request to {request.host}")
@@ -88,6 +119,7 @@ class Relay:
             connection = http.client.HTTPConnection(request.host, request.port)
             connection.default_port = 443 if request.tls else 80
             connection.sock = stack.enter_context(self._connect(egress, request))
+            stack.enter_context(_tied(session, connection.sock))
             connection.putrequest(request.method, target)
             for name, data in [*headers, (b"Connection", b"close")]:
                 connection.putheader(name, data)
@@ -100,6 +132,9 @@ class Relay:
         problem: OSError = OSError(f"{request.host} has no address")
         for address in [request.host] if parse_address(request.host) else egress.look_up(request.host):
             is_local = (parsed := parse_address(address)) and parsed.is_loopback
+            is_local = is_local and (
+                request.host == "localhost" or parse_address(request.host) or request.port in self._grant.secret_ports
+            )
             if not request.tls and not is_local and egress.judge(address, request.port).allowed:
                 raise _Refused("denied", f"a secret is not sent in the clear: use https://{spell(request.host, 443)}")
             try:

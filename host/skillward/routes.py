@@ -1,9 +1,10 @@
 """What the policy says of each tool, worked out once for each profile and set of roles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from skillward.catalog import for_agent
+from skillward.packages import TOOLS as PACKAGE_TOOLS
 from skillward.party import Party
 from skillward.result import Result, failed
 from skillward.skills import Skill, Tool
@@ -11,6 +12,8 @@ from skillward_policies.access import Counted, judge_call, quotas
 from skillward_policies.decision import Decision
 from skillward_policies.loading import nearest
 from skillward_policies.model import Policy
+
+_VISIBILITY = {"level", "roles", "tools", "audience"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,18 +41,53 @@ class Router:
             raise ValueError(f"{self.label} has no profile {agent!r}; {nearest(agent, self._policy.agents)}")
         return self._enabled[agent]
 
-    def routes(self, party: Party) -> dict[str, Route]:
-        if (routes := self._routes.get(party.view)) is None:
-            roles, skills = frozenset(party.caller.roles), self.enabled(party.agent)
-            routes = {tool.name: self._route(skill, tool, roles) for skill in skills for tool in skill.tools}
-            self._routes[party.view] = routes
-        return routes
+    def find(self, name: str, arguments: object, party: Party) -> Route | None:
+        if name in PACKAGE_TOOLS:
+            skill = arguments.get("skill") if isinstance(arguments, Mapping) else None
+            name = f"{name} {skill}" if isinstance(skill, str) else name
+        return (self._routes.get(party.view) or self._view(party)).get(name)
+
+    def offered(self, party: Party) -> list[Route]:
+        """A route for each tool that this caller may call. One that packages share comes once for each."""
+        return [route for route in self._view(party).values() if route.decision.allowed]
 
     def visible(self, party: Party) -> list[Tool]:
-        return [route.tool for route in self.routes(party).values() if route.decision.allowed]
+        return list({route.tool.name: route.tool for route in self.offered(party)}.values())
 
-    def unknown(self, name: str, party: Party) -> Result:
-        """The result of calling a name that has no route."""
+    def identities(self) -> set[str]:
+        return {skill.identity for skills in self._enabled.values() for skill in skills}
+
+    def offer(self) -> object:
+        """Differs between two routers if any caller's tools or instructions could."""
+        return {
+            agent: [
+                (s.tools, s.details and s.details.about, s.rules and s.rules.model_dump(include=_VISIBILITY))
+                for s in skills
+            ]
+            for agent, skills in self._enabled.items()
+        }
+
+    def _view(self, party: Party) -> dict[str, Route]:
+        if (routes := self._routes.get(party.view)) is None:
+            roles = frozenset(party.caller.roles)
+            skills = [
+                s
+                for s in self._enabled.get(party.agent, ())
+                if s.rules and s.rules.audience in ("both", party.audience)
+            ]
+            routes = self._routes[party.view] = {
+                f"{tool.name} {skill.name}" if skill.is_package else tool.name: self._route(skill, tool, roles)
+                for skill in skills
+                for tool in skill.tools
+            }
+        return routes
+
+    def unknown(self, name: str, arguments: object, party: Party) -> Result:
+        """The result of a call that has no route."""
+        if name in PACKAGE_TOOLS and (packages := {r.skill.name for r in self.offered(party) if r.skill.is_package}):
+            if not isinstance(wanted := arguments.get("skill") if isinstance(arguments, Mapping) else None, str):
+                return failed("invalid_arguments", f"skill: give a skill's name; {nearest('', packages)}")
+            return failed("not_found", f"there is no skill {wanted!r:.100}; {nearest(wanted, packages)}")
         for skill in sorted(self.skills, key=lambda skill: skill.status == "broken"):
             if not name.startswith(f"{skill.name}_"):
                 continue
@@ -59,8 +97,11 @@ class Router:
                 return failed("unavailable", f"{name} cannot be offered as a tool: {reason:.1000}")
             if any(tool.name == name for tool in skill.tools):
                 if skill.status == "enabled":
-                    rule = f"agents.{party.agent}.skills"
-                    return failed("denied", f"{skill.name} is not among {rule} in {self.label}", rule=rule)
+                    for_others = skill.rules and skill.rules.audience not in ("both", party.audience)
+                    rule = f"skills.{skill.key}.audience" if for_others else f"agents.{party.agent}.skills"
+                    return failed(
+                        "denied", f"{skill.name} is kept from this caller by {rule} in {self.label}", rule=rule
+                    )
                 fix = f"skills.{skill.key}.enabled is false in" if skill.key else f"add [skills.{skill.name}] to"
                 return failed("not_found", f"{name} is not enabled: {fix} {self.label}")
             if skill.status == "enabled":

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,8 +18,8 @@ from skillward_sandbox.handles import Unavailable
 
 _TIDY_INTERVAL = 0.5
 
-# A skill, its user's folder (None where all share), and what fills its paths' placeholders.
-_Key = tuple[Skill, str | None, tuple[str | None, ...]]
+# A skill's identity, its user's folder (None where all share), and what fills its paths' placeholders.
+_Key = tuple[str, str | None, tuple[str | None, ...]]
 
 
 class Runner(Protocol):
@@ -36,7 +36,7 @@ class Runner(Protocol):
 
 class LocalRunner:
     def __init__(self, services: Services) -> None:
-        self._services, self._launcher = services, services.planner.launcher
+        self.services, self._launcher = services, services.planner.launcher
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._opening: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
@@ -50,7 +50,7 @@ class LocalRunner:
     ) -> Result:
         caller, isolation = party.caller, route.isolation
         key = (
-            route.skill,
+            route.skill.identity,
             None if isolation == "shared" else caller.folder,
             tuple(map(party.folders.get, route.placeholders)),
         )
@@ -58,7 +58,7 @@ class LocalRunner:
         cell = self._cells.get(key)
         if cell is None or cell.carve_outs.changed() or (worker := cell.ready(seat)) is None:
             try:
-                cell, worker = await waiting.block(partial(self._start, key, party, seat))
+                cell, worker = await waiting.block(partial(self._start, key, route.skill, party, seat))
             except (Unavailable, OSError) as error:
                 if not self._closed.is_set():
                     return failed("unavailable", f"{route.skill.name} cannot run: {error}")
@@ -74,6 +74,12 @@ class LocalRunner:
     def end_conversation(self, conversation: str) -> None:
         for cell in [*self._cells.values(), *self._retired]:
             cell.vacate(conversation)
+
+    def keep_only(self, identities: Container[str]) -> None:
+        """Retire every other skill's cells. Their calls in flight finish."""
+        for key, cell in list(self._cells.items()):
+            if key[0] not in identities:
+                self._retire(key, cell)
 
     def close(self) -> None:
         """Returns when every process has ended. In a forked child they are the parent's, and stay."""
@@ -91,16 +97,16 @@ class LocalRunner:
             cell.close()
         self._launcher.close()
 
-    def _start(self, key: _Key, party: Party, seat: Hashable) -> tuple[Cell, SkillWorker]:
-        cell = self._open(key, party)
+    def _start(self, key: _Key, skill: Skill, party: Party, seat: Hashable) -> tuple[Cell, SkillWorker]:
+        cell = self._open(key, skill, party)
         try:
             return cell, cell.seat(seat)
         except OSError:  # its template has ended. No call was sent, so a new template can take it
             self._retire(key, cell)
-            cell = self._open(key, party)
+            cell = self._open(key, skill, party)
             return cell, cell.seat(seat)
 
-    def _open(self, key: _Key, party: Party) -> Cell:
+    def _open(self, key: _Key, skill: Skill, party: Party) -> Cell:
         with self._lock:
             opening = self._opening[key]
         with opening:
@@ -109,7 +115,7 @@ class LocalRunner:
                     return cell
                 self._retire(key, cell)
             if not self._closed.is_set():
-                cell = Cell(key[0], party if key[1] else None, self._services)
+                cell = Cell(skill, party if key[1] else None, self.services)
                 with self._lock:
                     if not self._closed.is_set():
                         self._cells[key] = cell

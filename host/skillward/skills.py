@@ -36,6 +36,13 @@ class Skill:
     load: Load | None = field(default=None, repr=False)
     key: str | None = None  # its table in the policy: its name, or its id
     rules: SkillRules | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()  # remarks for the operator
+    identity: str = field(default="", repr=False)  # changes whenever its running processes would be out of date
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it is a SKILL.md. A class of the same name, from the same source, shares its table."""
+        return bool(self.details and self.details.manual is not None)
 
     @property
     def source(self) -> Source | None:

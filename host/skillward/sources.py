@@ -9,48 +9,96 @@ import pkgutil
 import re
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
 
 import skillward_plugins
 from skillward.home import digest
-from skillward_plugins.protocol import Source
+from skillward.installing.store import Entry, Store
+from skillward.manual import manual_in
+from skillward.stamps import files_in, stamp
+from skillward_plugins.protocol import Kind, Source
 from skillward_policies.model import Policy, PolicyError
 from skillward_policies.paths import within, within_any
 from skillward_sandbox.system import modules_in
 
+GROUPS = ("skillward", "llm")
 _RUNTIME = os.path.dirname(os.path.realpath(skillward_plugins.__file__))
+_READER = "skillward_plugins.builtin._package"
+_MAX_SNAPSHOT = 2_000_000
+
+READER = Source("builtin", "skillward", _READER, _RUNTIME, "package")
 
 
-def find_sources(policy: Policy, *, installed: bool) -> list[Source]:
-    found = [*_builtin(), *(_installed() if installed else ())]
+def find_sources(policy: Policy, store: Store, *, installed: bool) -> list[Source]:
+    """In order of precedence: the built-ins, the policy's `plugins` in turn, then what is installed."""
+    found = list(_builtin())
     for index, entry in enumerate(policy.plugins):
         if not (os.path.isdir(entry) or entry.endswith(".py")):
             raise PolicyError(f"{policy.label}: plugins[{index}]: {entry} is not a .py file or a folder")
-        found += _in_entry(entry, policy)
+        found += _in_folder(entry, policy)
+    if installed:
+        found += [source for name in store.names() for source in _in_store(store, name)]
+        for point in importlib.metadata.entry_points(group="skillward"):
+            found += _with_manual(_editable(_entry_point(point)))
     return list({(source.location, source.target): source for source in found}.values())
+
+
+def environment_stamp() -> str:
+    """Changes with the runtime, and with the packages that are installed beside it."""
+    folders = [*site.getsitepackages(), site.getusersitepackages(), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
+    return digest(sys.version, stamp(filter(None, folders)), stamp(_own_files([_RUNTIME])))
+
+
+def distribution_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def sources_in(entry: Entry) -> list[Source]:
+    """What one package of the store offers. Its dependencies' entry points do not count."""
+    name, packages, skill = entry.record.name, str(entry.folder / "site"), str(entry.folder / "skill")
+    found = []
+    for distribution in importlib.metadata.distributions(name=name, path=[packages]):
+        for point in distribution.entry_points:
+            if point.group in GROUPS:
+                source = replace(_entry_point(point), among=None, code=(packages,), site=packages)
+                found += _with_manual(replace(source, dialect="llm") if point.group == "llm" else source)
+    if manual_in(skill):
+        if os.path.isfile(os.path.join(skill, "__init__.py")):
+            found.append(Source("path", name, "plugin", skill, name, code=(skill,)))
+        found.append(_markdown("package", name, skill, name, str(entry.folder / "libraries")))
+    return [replace(s, stored=str(entry.folder), described=entry.record.described.get(s.target)) for s in found]
 
 
 def _builtin() -> Iterator[Source]:
     for module in pkgutil.iter_modules([os.path.join(_RUNTIME, "builtin")]):
         if not module.name.startswith("_"):
-            yield Source("builtin", "skillward", f"skillward_plugins.builtin.{module.name}", _RUNTIME, module.name)
+            yield replace(READER, target=f"skillward_plugins.builtin.{module.name}", title=module.name)
 
 
-def _installed() -> Iterator[Source]:
-    for point in importlib.metadata.entry_points(group="skillward"):
-        name = distribution_name(point.dist.name if point.dist else point.name)
-        target = re.sub(r"\s|\[.*", "", point.value)
-        if locations := _locations(re.split("[.:]", target)[0], point.dist):
-            among, code = os.path.dirname(locations[0]), tuple(map(os.path.realpath, locations))
-            yield Source("package", name, target, code[0], point.name, os.path.realpath(among), code)
-        else:
-            yield Source("package", name, target, "", point.name)  # its import will say what is missing
+def _in_store(store: Store, name: str) -> list[Source]:
+    try:
+        if (entry := store.get(name)) is None:  # removed just now
+            return []
+        if not (problem := store.problem(entry)):
+            return sources_in(entry)
+    except (OSError, ValueError) as error:
+        problem = f"its installation is damaged ({error}): remove it, and install it again"
+    return [Source("package", name, name, "", name, problem=problem)]
 
 
-def distribution_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+def _entry_point(point: importlib.metadata.EntryPoint) -> Source:
+    name = distribution_name(point.dist.name if point.dist else point.name)
+    target = re.sub(r"\s|\[.*", "", point.value)
+    if locations := _locations(re.split("[.:]", target)[0], point.dist):
+        among, code = os.path.realpath(os.path.dirname(locations[0])), tuple(map(os.path.realpath, locations))
+        return Source("package", name, target, code[0], point.name, among, code)
+    return Source("package", name, target, "", point.name)  # its import will say what is missing
 
 
 def _locations(top_level: str, distribution: importlib.metadata.Distribution | None) -> list[str]:
@@ -68,48 +116,73 @@ def _locations(top_level: str, distribution: importlib.metadata.Distribution | N
     return [place for place in places if within(os.path.realpath(place), os.path.realpath(root))]
 
 
-def _in_entry(entry: str, policy: Policy) -> Iterator[Source]:
-    among, paths = None, [entry]
-    if os.path.isdir(entry) and not os.path.isfile(os.path.join(entry, "__init__.py")):
+def _editable(source: Source) -> Source:
+    if "-packages" in os.path.basename(source.among or ""):
+        return replace(source, stamp=stamp(_own_files(source.code)))
+    return _as_it_is_now(source, source.code)
+
+
+def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
+    among, paths, manuals = None, [entry] * _is_module(entry), [entry] * bool(manual_in(entry))
+    if os.path.isdir(entry) and not paths and not manuals:
         among = os.path.realpath(entry)
         # A skill that works in a folder beside the plugins must not be able to make that folder one.
         workplaces = [path for path in policy.writable_folders() if path != among and within(path, among)]
-        paths = [path for path in modules_in(entry) if not within_any(os.path.realpath(path), workplaces)]
-    code = tuple(map(os.path.realpath, paths))
-    for path, location in zip(paths, code, strict=True):
-        module = os.path.basename(path).removesuffix(".py")
+        paths, manuals = (
+            [path for path in candidates if not within_any(os.path.realpath(path), workplaces)]
+            for candidates in (modules_in(entry), filter(manual_in, sorted(map(str, Path(entry).iterdir()))))
+        )
+    code = {os.path.basename(path).removesuffix(".py"): os.path.realpath(path) for path in paths}
+    mentions = cache(lambda module: code.keys() & _words(code[module]))
+    for path, (module, location) in zip(paths, code.items(), strict=False):
         if among is None or not (module.startswith("_") or module.endswith(".so")):
-            yield Source("path", os.path.relpath(path, policy.folder), module, location, module, among, code)
+            # Of its neighbours, only those that it names count as its own, so an edit restarts no stranger.
+            used = [module]
+            for name in used:
+                used += sorted(mentions(name).difference(used))
+            source = Source(
+                "path", os.path.relpath(path, policy.folder), module, location, module, among, tuple(code.values())
+            )
+            yield _as_it_is_now(source, [code[name] for name in used])
+    for path in manuals:
+        yield _markdown("path", os.path.relpath(path, policy.folder), os.path.realpath(path), os.path.basename(path))
 
 
-class Fingerprints:
-    """Changes when a plugin's files do, or the runtime, or the packages that are installed beside it."""
-
-    def __init__(self) -> None:
-        folders = [*site.getsitepackages(), site.getusersitepackages(), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
-        self._environment = digest(sys.version, _stamps(filter(None, folders)), _stamps(_files([_RUNTIME])))
-        self._known: dict[tuple[str, ...], str] = {}
-
-    def of(self, source: Source) -> str:
-        if source.code not in self._known:
-            self._known[source.code] = digest(self._environment, _stamps(_files(source.code)))
-        return self._known[source.code]
+def _is_module(path: str) -> bool:
+    return os.path.isfile(path) or os.path.isfile(os.path.join(path, "__init__.py"))
 
 
-def _files(paths: Iterable[str]) -> Iterator[str]:
-    for path in paths:
-        if not os.path.isdir(path):
-            yield path
-        for parent, folders, names in os.walk(path):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            yield from (os.path.join(parent, name) for name in sorted(names))
+def _markdown(kind: Kind, name: str, folder: str, title: str, *more: str) -> Source:
+    source = Source(kind, name, _READER, folder, title, code=(folder, *more), dialect="markdown")
+    return replace(source, stamp=stamp([manual_in(folder) or folder]))
 
 
-def _stamps(paths: Iterable[str]) -> list[tuple[str, int, int, int]]:
-    """The change time moves with every write, and unlike the modification time it cannot be set back."""
-    stamps = []
-    for path in paths:
+def _with_manual(source: Source) -> list[Source]:
+    """A Python package may carry a SKILL.md among its files."""
+    if source.location and manual_in(source.location):
+        return [source, _markdown(source.kind, source.name, source.location, source.title)]
+    return [source]
+
+
+def _as_it_is_now(source: Source, paths: Sequence[str]) -> Source:
+    """Code that someone may be editing is read once, so that what was described is what runs."""
+    files = list(_own_files(paths))
+    source = replace(source, stamp=stamp(files), watched=tuple(paths))
+    with suppress(OSError):
+        python = [file for file in files if file.endswith(".py") and os.path.isfile(file)]
+        if sum(map(os.path.getsize, python)) <= _MAX_SNAPSHOT:
+            return replace(source, snapshot=tuple((file, Path(file).read_bytes()) for file in python))
+    return source
+
+
+def _own_files(paths: Iterable[str]) -> Iterator[str]:
+    return (file for file in files_in(paths) if not re.search(r"/(__pycache__|\.git)/|/\.[^/]*\.sw.\Z|~\Z", file))
+
+
+def _words(path: str) -> set[str]:
+    words: set[str] = set()
+    for file in _own_files([path]):
         with suppress(OSError):
-            status = os.stat(path)
-            stamps.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return stamps
+            if file.endswith(".py") and os.path.isfile(file):
+                words.update(re.findall(r"(?:import|from|,|[\"'])\s*(\w+)", Path(file).read_text(errors="replace")))
+    return words

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from skillward_policies.masking import Mask
 from skillward_policies.model import Policy
+from skillward_policies.paths import within_any
 from skillward_policies.secrets import SecretSource
 from skillward_sandbox.handles import Unavailable
+from skillward_sandbox.resolving import links_on
 
 SecretCallback = Callable[[str, str | None], str | None]
 
@@ -25,6 +27,10 @@ class Vault:
         self._personal: dict[str | None, list[str]] = {}
         self._masks: dict[str | None, Mask] = {}
         self._mask = Mask()
+        self.learn(policy)
+
+    def learn(self, policy: Policy) -> None:
+        self._untrusted = policy.writable_folders()
         for source in policy.secret_sources():
             if source.env or source.file:  # known from the start, in case another skill comes upon one
                 with suppress(Unavailable):
@@ -53,6 +59,8 @@ class Vault:
         if source.env:
             value, problem = os.environ.get(source.env), f"the environment variable {source.env} is not set"
         elif source.file:
+            if any(within_any(os.path.dirname(link), self._untrusted) for link in links_on(source.file)):
+                raise Unavailable(f"the secret's file {source.file} is behind a link that a skill could change")
             value, problem = _read(source.file), f"the secret's file {source.file} is empty"
         elif source.keyring:
             value, problem = _from_keyring(source.keyring), f"the keyring has nothing for {source.keyring}"

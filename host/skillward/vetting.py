@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from pydantic_core import from_json
 
+from skillward.home import digest
 from skillward_plugins.description import About, PluginDescription, Schema, check_name
 from skillward_policies.units import parse_duration
 
@@ -31,6 +32,8 @@ def vet(data: bytes) -> PluginDescription:
         raise ValueError(f"{error!s:.300}") from None
     for skill in plugin.skills:
         _vet_about(skill.about)
+        if skill.manual is not None or skill.fields or skill.notes:
+            raise ValueError("only a SKILL.md has a manual, fields and notes")
         if len({tool.about.name for tool in skill.tools}) < len(skill.tools):
             raise ValueError(f"two tools of {skill.about.name} have one name")
         _vet_schema(skill.settings_schema or {}, skill.about.name)
@@ -44,6 +47,22 @@ def vet(data: bytes) -> PluginDescription:
             _vet_schema(tool.input_schema, name)
             _vet_schema(tool.output_schema or {}, name)
     return plugin
+
+
+def spoken_digest(plugin: PluginDescription) -> str:
+    """Changes with the words that reach a model, and not with how a later Skillward spells a schema."""
+
+    def descriptions(node: Any) -> list[Any]:
+        own = [node["description"]] if type(node) is dict and type(node.get("description")) is str else []
+        return own + [text for child in _children(node) for text in descriptions(child)]
+
+    words: list[object] = []
+    for skill in plugin.skills:
+        words += skill.about.name, skill.about.guidance()
+        for tool in skill.tools:
+            arguments = sorted(tool.input_schema.get("properties", ())), sorted(descriptions(tool.input_schema))
+            words += tool.about.name, tool.level, tool.docstring, tool.about.guidance(), arguments
+    return digest(words)
 
 
 def _vet_about(about: About, docstring: str = "") -> None:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -101,20 +101,24 @@ class Context:
         self._obey(decision)
         return Path(real)
 
-    def run(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
-        """Run a program that the policy lists, with no shell, and wait for it."""
-        with self._begin(self._judged(argv), input, cwd) as program:
+    def run(
+        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None, env: Mapping[str, str] = {}
+    ) -> CommandResult:
+        """Run a program that the policy lists, with no shell, and wait for it. `env` adds variables."""
+        with self._begin(self._judged(argv), input, cwd, env) as program:
             program.wait()
         return program.result
 
-    async def arun(self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None) -> CommandResult:
+    async def arun(
+        self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None, env: Mapping[str, str] = {}
+    ) -> CommandResult:
         """As `run`, for an async tool. If the call times out, the caller gets the output so far."""
-        return await self._finish(self._begin(self._judged(argv), input, cwd))
+        return await self._finish(self._begin(self._judged(argv), input, cwd, env))
 
     async def shell(self, line: str) -> CommandResult:
         """Run a bash line, once every command in it has been judged. The policy must also list `bash`."""
         self._obey(self._start.grant.judge_command(line))
-        return await self._finish(self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None))
+        return await self._finish(self._begin(["bash", "--noprofile", "--norc", "-c", "--", line], None, None, {}))
 
     def _judged(self, argv: Arguments) -> list[str]:
         if isinstance(argv, str) or not argv:
@@ -125,9 +129,9 @@ class Context:
             raise SkillError(f'"{words[0]}" is allowed, but is not installed on this machine', "unavailable")
         return words
 
-    def _begin(self, argv: list[str], input: str | bytes | None, cwd: str | None) -> Program:
+    def _begin(self, argv: list[str], input: str | bytes | None, cwd: str | None, env: Mapping[str, str]) -> Program:
         # Both streams must fit in one result, even where JSON spells each byte with six.
-        return Program(argv, input, cwd, max(0, self.limits.max_output - 200) // 12)
+        return Program(argv, input, cwd, env, max(0, self.limits.max_output - 200) // 12)
 
     async def _finish(self, program: Program) -> CommandResult:
         try:

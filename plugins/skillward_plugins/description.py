@@ -53,6 +53,10 @@ class SkillDescription(Struct, frozen=True, kw_only=True):
     rejected: dict[str, str]  # tools that cannot be offered, each with the reason
     settings_schema: Schema | None
     needs: dict[str, Any]
+    # Only the host sets these, for a SKILL.md package: its text and frontmatter, and remarks for the operator.
+    manual: str | None = None
+    fields: dict[str, Any] = {}
+    notes: tuple[str, ...] = ()
 
 
 class PluginDescription(Struct, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import ClassVar
 
@@ -44,7 +44,9 @@ class Program:
     groups: ClassVar[set[int]] = set()  # of those that are running
     result: CommandResult
 
-    def __init__(self, argv: Sequence[str], stdin: str | bytes | None, cwd: str | None, limit: int) -> None:
+    def __init__(
+        self, argv: Sequence[str], stdin: str | bytes | None, cwd: str | None, env: Mapping[str, str], limit: int
+    ) -> None:
         with ExitStack() as stack:
             source: int = subprocess.DEVNULL
             if stdin is not None:
@@ -53,7 +55,13 @@ class Program:
                 file.seek(0)
                 source = file.fileno()
             self._process = subprocess.Popen(
-                argv, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=cwd, process_group=0
+                argv,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=cwd,
+                env={**os.environ, **env} if env else None,
+                process_group=0,
             )
         pipes = filter(None, (self._process.stdout, self._process.stderr))
         self._outputs = {pipe.fileno(): _Output(limit) for pipe in pipes}

@@ -11,17 +11,27 @@ from skillward_sandbox.frames import Message
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
 
+Kind = Literal["builtin", "package", "path"]
+
 
 class Source(Struct, frozen=True):
     """Where a plugin's code is. Finding this out runs none of it."""
 
-    kind: Literal["builtin", "package", "path"]
+    kind: Kind
     name: str  # what a grant binds to: a distribution, or a path from the policy's folder
     target: str  # `module` or `module:Class`
     location: str  # the file or folder of its top-level module
     title: str  # what to call it while its skills are unknown
     among: str | None = None  # a folder to put on the import path
     code: tuple[str, ...] = ()  # what it may read in order to load
+    dialect: Literal["skillward", "llm", "markdown"] = "skillward"
+    stamp: str = ""  # changes when its files do
+    snapshot: tuple[tuple[str, bytes], ...] = ()  # source files by path, to be imported in place of those on disk
+    watched: tuple[str, ...] = ()  # where someone may be editing it
+    stored: str | None = None  # its folder in the store, if it was installed there
+    site: str | None = None  # packages of its own, which come before the host's
+    described: str | None = None  # a digest of what it told a model when it was installed
+    problem: str | None = None  # why it must not be loaded
 
 
 class Load(Struct, frozen=True):

@@ -143,7 +143,7 @@ def to_json(value: Any, adapter: TypeAdapter[Any] = TypeAdapter(Any, config=_BYT
     value = list(value) if isinstance(value, Iterator) else value  # it may be needed twice
 
     def checked() -> Any:
-        return adapter.validator.validate_python(value, by_name=True)
+        return adapter.validator.validate_python(value)
 
     try:
         data = adapter.serializer.to_json(checked(), by_alias=True, warnings="error")

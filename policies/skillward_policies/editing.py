@@ -37,7 +37,19 @@ def edit(text: str, suffix: str, skill: str, changes: Changes) -> str:
         output.write(text and text.rstrip("\n") + "\n")
     _apply(data, skill, changes, [dict] * 3)
     yaml.dump(data, output)
+    # An alias makes two keys share one table, and a change to one must not reach the other.
+    plain = YAML(typ="safe", pure=True)
+    expected = _unshared(plain.load(text) or {})
+    _apply(expected, skill, changes, [dict] * 3)
+    if plain.load(output.getvalue()) != expected:
+        raise ValueError(f"skills.{skill} shares a table by a YAML alias; there, set or add {json.dumps(changes)}")
     return output.getvalue()
+
+
+def _unshared(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items()}
+    return [_unshared(item) for item in value] if isinstance(value, list) else value
 
 
 def _edit_toml(text: str, skill: str, changes: Changes) -> str:

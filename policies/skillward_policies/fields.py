@@ -21,7 +21,10 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty(cls, value: object) -> object:
-        """YAML reads a key with nothing under it as null."""
+        """YAML reads a key with nothing under it as null. For these, null would mean no limit at all."""
+        for name in ("roles", "rate_limit", "max_concurrent"):
+            if isinstance(value, dict) and name in cls.model_fields and value.get(name, "") is None:
+                raise ValueError(f"{name} has no value; give it one, or remove the key")
         return {} if value is None else value
 
 
@@ -47,7 +50,7 @@ def _existing(path: str) -> str:
 
 def _pattern(pattern: str) -> str:
     impossible = "(?!)" in fnmatch.translate(pattern) or re.search(r"^!|\\|\{[^}]*,", pattern)
-    if impossible or not pattern.strip("/. "):
+    if impossible or pattern != pattern.strip() or not pattern.strip("/. "):
         raise ValueError(f'{pattern!r} can never match; write a pattern such as "**/.env" or "secrets/*.pem"')
     tidy = os.path.normpath(os.path.expanduser(pattern))
     return f"./{tidy}" if pattern.startswith("./") else tidy
@@ -60,7 +63,9 @@ def _command(rule: str) -> str:
 
 def _host(rule: str, info: ValidationInfo) -> str:
     if rule.startswith(UNIX):
-        return UNIX + os.path.realpath(absolute(rule.removeprefix(UNIX), info))
+        if "*" in rule:
+            raise ValueError(f"{rule!r} can never match: a socket's path takes no wildcard")
+        return UNIX + absolute(rule.removeprefix(UNIX), info)
     parse_rule(rule)
     return rule.strip()
 

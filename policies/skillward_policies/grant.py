@@ -53,6 +53,7 @@ class Grant:
     allow_hosts: tuple[str, ...] = ()
     deny_hosts: tuple[str, ...] = ()
     listen: bool = False
+    secret_ports: frozenset[int] = frozenset()  # where any skill's secret is sent, so that none may listen there
     secret_hosts: tuple[str, ...] = ()  # where `ctx.http` sends a request by way of the host
 
     @cached_property

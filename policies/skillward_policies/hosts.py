@@ -64,8 +64,13 @@ def parse_rule(text: str) -> HostRule:
     ports = range(int(match["low"]), int(match["high"] or match["low"]) + 1) if match and match["low"] else _ALL_PORTS
     if not ports or ports[0] not in _ALL_PORTS or ports[-1] not in _ALL_PORTS:
         raise ValueError(f"{text!r} can never match: a port is from 1 to 65535")
-    with suppress(ValueError):
-        return HostRule(text, ipaddress.ip_network(parse_address(host) or host, strict=False), ports)
+    if address := parse_address(first := host.partition("/")[0]):
+        if "/" in host and address.version == 4 and ":" in first:
+            raise ValueError(f"{text!r} can never match: write these addresses as IPv4")
+        try:
+            return HostRule(text, ipaddress.ip_network(host if "/" in host else address), ports)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a network: give its first address, or leave the /N out") from None
     wildcard = "*." * host.startswith("*.")
     if name := "*" if host == "*" else clean_name(host.removeprefix("*.")):
         return HostRule(text, wildcard + name, ports)

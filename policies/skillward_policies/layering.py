@@ -53,10 +53,15 @@ def narrow(rules: SkillRules, profile: SkillRules) -> SkillRules:
     for name, value in _set_keys(profile):
         if not _narrows(rules, name, value):
             raise ValueError(f"{name}: a profile can only narrow what the skill's own table grants")
-    # A deny pattern is read in each granted folder, and must still be read in those that were left out.
-    kept = [form for pattern in rules.paths.deny for form in anchor(pattern, rules.granted)]
-    pinned = rules.model_copy(update={"paths": rules.paths.model_copy(update={"deny": (*rules.paths.deny, *kept)})})
-    return overlay(pinned, profile, add=False)
+    return overlay(pin_patterns(rules), profile, add=False)
+
+
+def pin_patterns(rules: SkillRules, *folders: str) -> SkillRules:
+    """A deny pattern is read in each granted folder. It must still be, when a later layer changes those."""
+    if not rules.paths.deny:
+        return rules
+    kept = [form for pattern in rules.paths.deny for form in anchor(pattern, (*rules.granted, *folders))]
+    return rules.model_copy(update={"paths": rules.paths.model_copy(update={"deny": (*rules.paths.deny, *kept)})})
 
 
 def _set_keys(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -92,6 +97,8 @@ def _narrows(rules: SkillRules, name: str, value: Any) -> bool:
             return inside(value, rules.writable)
         case "commands.allow":
             commands = CommandRules(rules.commands.allow)
+            if not set(CommandRules(value).programs) <= set(commands.programs):
+                return False
             return all(rule in rules.commands.allow or commands.judge_argv(shlex.split(rule)).allowed for rule in value)
         case "hosts.allow":
             return all(rule in rules.hosts.allow or covers_host(rules.hosts.allow, rule) for rule in value)
@@ -104,4 +111,6 @@ def covers_host(allow: tuple[str, ...], text: str) -> bool:
     if not isinstance(rule.host, str) and rule.host.num_addresses > 1:
         return text in allow
     host = rule.host if isinstance(rule.host, str) else str(rule.host[0])
-    return all(hosts.judge(host, port).allowed for port in rule.ports)
+    # A gap can begin only at the first port, or where another rule's ports end.
+    edges = {rule.ports[0], *(parse_rule(other).ports.stop for other in allow)}
+    return all(hosts.judge(host, port).allowed for port in edges if port in rule.ports)

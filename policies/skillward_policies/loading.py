@@ -8,14 +8,13 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from skillward_policies.layering import overlay
+from skillward_policies.layering import overlay, pin_patterns
 from skillward_policies.model import Policy, PolicyError
 from skillward_policies.rules import Defaults, SkillRules
 
@@ -28,7 +27,12 @@ def load_policy(path: str | os.PathLike[str], text: str | None = None) -> Policy
     file = Path(os.path.abspath(os.path.expanduser(path)))
     layers = list(_layers(file, text, [], set()))
     with _blame(file):
-        policy = reduce(overlay, layers, Policy.model_validate({}, context=_context(file)))
+        policy = Policy.model_validate({}, context=_context(file))
+        for layer in layers:
+            policy = overlay(policy, layer)
+            if layer is not layers[-1]:
+                skills = {name: pin_patterns(rules, layer.folder) for name, rules in policy.skills.items()}
+                policy = policy.model_copy(update={"skills": skills})
         policy.check()
     return policy
 
@@ -66,7 +70,7 @@ def _blame(file: Path) -> Iterator[None]:
     except RecursionError:
         raise PolicyError(f"{file}: nested too deeply") from None
     except ValueError as error:
-        raise PolicyError(f"{file}: {error}") from None
+        raise PolicyError(f"{file}: {error}".replace("Cannot overwrite a value", "a key appears twice")) from None
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
@@ -143,7 +147,8 @@ def _describe(error: ErrorDetails) -> str:
             problem = f"unknown key; {nearest(place[-1], table.model_fields.keys() - {'editor_schema'})}"
     elif kind == "literal_error":
         choices = re.findall(r"\b(?!or\b)[\w-]+", error["ctx"]["expected"])
-        problem = f"{given!r} is not valid; {nearest(given, choices)}"
+        advice = "write it without quotes" if given in choices else nearest(given, choices)
+        problem = f"{given!r} is not valid; {advice}"
     elif kind in _EXPECTED:
         problem = f"expected {_EXPECTED[kind]}, not {given!r:.80}"
     else:

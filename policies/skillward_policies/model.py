@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from skillward_policies.fields import Count, GrantedPath, Table, key
+from skillward_policies.hosts import parse_rule
 from skillward_policies.layering import narrow, overlay, preset
 from skillward_policies.paths import fixed_part
 from skillward_policies.rules import Defaults, Quota, SkillRules
@@ -74,7 +75,7 @@ class Policy(Table):
             lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
         ),
     ] = key((), "Policy files to start from.")
-    plugins: tuple[GrantedPath, ...] = key((), "Plugin files, packages, or folders of these.")
+    plugins: tuple[GrantedPath, ...] = key((), "Plugin files, packages, SKILL.md folders, or folders of these.")
     defaults: Defaults = key({})
     skills: dict[str, SkillRules] = key({})
     per_user: Quota = key({})
@@ -123,14 +124,26 @@ class Policy(Table):
         """Wherever any skill may write, for any caller, with links resolved."""
         return [os.path.realpath(fixed_part(path)) for name in self.skills for path in self.rules(name).writable]
 
+    def secret_ports(self) -> frozenset[int]:
+        rules = [parse_rule(secret.host) for table in self.skills.values() for secret in table.secrets.values()]
+        return frozenset(rule.ports[0] for rule in rules if len(rule.ports) == 1)
+
     def secret_sources(self) -> list[SecretSource]:
         tables = [*self.skills.values(), *(rules for agent in self.agents.values() for rules in agent.skills.values())]
         return [source for rules in tables for source in rules.secret_sources]
 
     def check(self) -> None:
         """Raise ValueError for rules that are each valid, and do not go together."""
-        for name in self.skills:
-            _check_skill(f"skills.{name}", self.rules(name))
+        tables = {name: self.rules(name) for name in self.skills}
+        listens = any(rules.hosts.listen for rules in tables.values())
+        for name, rules in tables.items():
+            _check_skill(f"skills.{name}", rules)
+            for label, secret in rules.secrets.items() if listens else ():
+                rule = parse_rule(secret.host)
+                if len(rule.ports) > 1 and (rule.host == "localhost" or getattr(rule.host, "is_loopback", False)):
+                    raise ValueError(
+                        f"skills.{name}.secrets.{label}.host: give its one port, since a skill may listen on others"
+                    )
         for agent, profile in self.agents.items():
             for name in profile.skills:
                 place = f"agents.{agent}.skills.{name}"

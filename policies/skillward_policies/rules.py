@@ -82,6 +82,9 @@ class SkillRules(Defaults):
     enabled: bool = key(True, "`false` turns the skill off and keeps its table.")
     preset: Literal["pure", "read-only", "coding"] | None = key(None, "Rules to start from.")
     source: str | None = key(None, "The distribution or plugin file that this grant is for.")
+    audience: Literal["both", "agent", "mcp"] = key(
+        "both", "Who is offered it: the application's agent, MCP clients, or both."
+    )
     level: Level = key("read", "The ceiling: `read` < `write` < `execute` < `admin`.")
     base_path: GrantedPath | None = key(None, "The skill's folder and working directory.")
     read_only: bool = key(False, "Keeps the base path read-only at any level.")

@@ -49,6 +49,8 @@ def _find_sources(value: Any, info: ValidationInfo) -> Any:
             return SecretSource.model_validate(value, context=info.context)
         except ValidationError:
             raise ValueError(f"{value} reads as a secret, and is not one; write {{ literal = ... }}") from None
+    if "env" in value and value.keys() <= BrokeredSecret.model_fields.keys():
+        raise ValueError(f"{value} reads as a secret that the skill must not hold; move it to `secrets`")
     return {name: _find_sources(item, info) for name, item in value.items()}
 
 

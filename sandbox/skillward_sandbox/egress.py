@@ -31,6 +31,7 @@ Resolver = Callable[[str], Sequence[str]]
 MAX_RATE, MAX_AT_ONCE = 1000, 128  # requests a second, and in progress, for one template
 PATIENCE = 30.0
 _REMEMBERED = 4096
+_FREE_REFUSALS = 200  # and then one a second
 # A name that may not be looked up gets an address from here. Its refusal then comes at `connect`,
 # with a port to record.
 _STAND_INS = ipaddress.IPv4Network("198.19.0.0/20")
@@ -55,6 +56,7 @@ class Egress:
         """`record` gets each address with its decision, and stops the connection by raising OSError."""
         self._grant, self._resolver, self._record, self._relay = grant, resolver, record, relay
         self._lock = threading.Lock()
+        self._refusals_end = 0.0
         self._slots = threading.Semaphore(MAX_AT_ONCE)
         self._names: dict[str, dict[str, None]] = {}  # by the address that each was given
         self._stand_ins = cycle(map(str, _STAND_INS.hosts()))
@@ -96,9 +98,11 @@ class Egress:
         return _open(address, port, wait)
 
     def judge(self, address: str, port: int) -> Decision:
-        hosts = self._grant.hosts
+        hosts, parsed = self._grant.hosts, parse_address(address)
         with self._lock:
-            names = list(self._names.get(str(parse_address(address)), ()))
+            names = list(self._names.get(str(parsed), ()))
+        if names and parsed and parsed in _STAND_INS and not hosts.may_look_up(names[-1]):
+            return hosts.judge(names[-1], port)
         decisions = [*(hosts.judge(name, port, address) for name in reversed(names)), hosts.judge(address, port)]
         # The address alone must not get past a rule that denies the name for which it was handed out.
         if any(decision.rule == "hosts.deny" for decision in decisions[:-1]):
@@ -106,6 +110,11 @@ class Egress:
         return next((decision for decision in decisions if decision.allowed), decisions[0])
 
     def _obey(self, address: str, decision: Decision) -> None:
+        if not decision.allowed:
+            with self._lock:  # each refusal is recorded, so a flood of them is slowed before it can fill the disk
+                self._refusals_end = max(self._refusals_end, monotonic()) + 1
+                wait = self._refusals_end - monotonic() - _FREE_REFUSALS
+            sleep(max(0, wait))
         self._record(address, decision)
         if not decision.allowed:
             raise PermissionError(errno.EPERM, self._grant.explain(decision))
@@ -158,6 +167,8 @@ class Egress:
             if 0 < port < 1024:  # which a host that is root could take
                 raise PermissionError(errno.EACCES, "")
             server.bind((address, port))
+            if server.getsockname()[1] in self._grant.secret_ports:
+                raise OSError(errno.EADDRINUSE, "")
             server.listen(1024)
             address, port = str(parse_address(address)), server.getsockname()[1]
             self._obey(spell(address, port), Decision(True, "hosts.listen", f"listen on {spell(address, port)}"))

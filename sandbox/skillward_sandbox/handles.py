@@ -97,10 +97,13 @@ class Template:
 
 
 class Launcher:
-    """Starts on first use, and again if it has died. `entry` names a `template.Entry` as module:function."""
+    """Starts on first use, and again if it has died. `entry` names a `template.Entry` as module:function.
 
-    def __init__(self, entry: str) -> None:
-        self._entry = entry
+    With `preload`, it is imported once for all templates. A plugin that has packages of its own needs it not to be.
+    """
+
+    def __init__(self, entry: str, *, preload: bool = True) -> None:
+        self._arguments = [entry, "--preload"] if preload else [entry]
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._greeting: Greeting | None = None
@@ -154,7 +157,7 @@ class Launcher:
         with far, open(os.pidfd_open(os.getpid()), "rb", buffering=0) as host:
             fds = (far.fileno(), host.fileno())
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "skillward_sandbox.launcher", *map(str, fds), self._entry],
+                [sys.executable, "-P", "-m", "skillward_sandbox.launcher", *map(str, fds), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 cwd="/",

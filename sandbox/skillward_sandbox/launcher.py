@@ -21,7 +21,7 @@ from skillward_sandbox.kernel import adopt_orphans
 from skillward_sandbox.plan import Greeting, Plan
 
 
-def main(requests: socket.socket, host: int, entry_name: str) -> None:
+def main(requests: socket.socket, host: int, entry: str, preload: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a PID 1 gets only the signals that it handles
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     adopt_orphans()
@@ -36,7 +36,8 @@ def main(requests: socket.socket, host: int, entry_name: str) -> None:
 
     from skillward_sandbox import seccomp, template, warden
 
-    entry: template.Entry = pkgutil.resolve_name(entry_name)
+    if preload:
+        pkgutil.resolve_name(entry)
     for programs in (False, True):
         seccomp.filters(found, programs=programs)
     gc.freeze()
@@ -67,5 +68,5 @@ def _mapped_modules() -> list[str]:
 
 if __name__ == "__main__":
     with suppress(ConnectionError):  # the host has closed without needing us
-        main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3])
+        main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3], "--preload" in sys.argv)
     os._exit(0)

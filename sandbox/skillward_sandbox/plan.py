@@ -32,6 +32,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     environment: dict[str, str]
     home_files: dict[str, str]  # to put in each private HOME, by name
     log: str
+    site: str | None  # the plugin's own packages
     payload: bytes  # for the entry module; the sandbox does not read it
 
     @property

@@ -5,7 +5,9 @@ Once it has reported that the wall stands, nothing outside believes it any more.
 
 import gc
 import os
+import pkgutil
 import signal
+import site
 import socket
 import struct
 import sys
@@ -46,7 +48,7 @@ def _exit_after(body: Callable[[], object]) -> NoReturn:
         os._exit(status)
 
 
-def run(plan: Plan, entry: Entry, warden: socket.socket, output: int) -> None:
+def run(plan: Plan, entry_name: str, warden: socket.socket, output: int) -> None:
     for fd, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(output, fd)
         stream = open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
@@ -62,6 +64,9 @@ def run(plan: Plan, entry: Entry, warden: socket.socket, output: int) -> None:
         os.close(listener)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if plan.site:
+        _put_first(plan.site)
+    entry: Entry = pkgutil.resolve_name(entry_name)
     serve = entry(plan.payload)
     sys.stdout.flush()
     gc.freeze()  # a collection in a worker would copy every page that it visits
@@ -76,6 +81,16 @@ def run(plan: Plan, entry: Entry, warden: socket.socket, output: int) -> None:
         else:
             with suppress(ChildProcessError):
                 os.waitpid(number, 0)
+
+
+def _put_first(packages: str) -> None:
+    """Let a plugin's own packages win over the host's. This runs their `.pth` files, which are plugin code."""
+    own = {module.name for module in pkgutil.iter_modules([packages])} - sys.stdlib_module_names
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
+    sys.dont_write_bytecode = True
+    sys.path.insert(next((at for at, path in enumerate(sys.path) if "-packages" in path), len(sys.path)), packages)
+    site.addsitedir(packages)
 
 
 def _fork_worker(

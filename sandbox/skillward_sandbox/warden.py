@@ -50,9 +50,7 @@ class _Finished(Exception):
 
 
 class Warden:
-    def __init__(
-        self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: template.Entry
-    ) -> None:
+    def __init__(self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: str) -> None:
         self._plan, self._control, self._gate, self._host = plan, control, gate, host
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}

@@ -67,6 +67,7 @@ def test_a_profile_chooses_narrows_and_configures(project):
         ({"commands": {"allow": ["git status"]}}, {"commands": {"allow": ["curl"]}}),
         ({"hosts": {"allow": ["x.a.test:443"]}}, {"hosts": {"allow": ["x.a.test"]}}),
         ({"hosts": {"deny": ["x.a.test"]}}, {"hosts": {"listen": True}}),
+        ({"commands": {"allow": []}}, {"commands": {"allow": ["bash -c git"]}}),
         ({"timeout": "1s"}, {"timeout": "1h"}),
         ({"approve": True}, {"roles": ["anyone"]}),
         ({"read_only": True}, {"git": "write"}),

@@ -190,3 +190,9 @@ def test_listening_is_on_loopback_and_opens_no_other_port(every_wall):
     value(run(host, "socket.create_connection(address).close(); server.close()"))
     with socket.create_server((address, port)):
         refusal(run(host, "socket.create_connection(address)"), "denied")
+
+
+def test_a_link_cannot_redirect_a_rule_for_a_socket(walled):
+    (walled.ws / "db.sock").symlink_to(walled.root / "elsewhere.sock")
+    host = walled.anything(level="write", base_path="ws", hosts={"allow": ["unix:ws/db.sock"]})
+    assert "link" in refusal(run(host, ""), "unavailable")

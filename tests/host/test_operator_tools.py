@@ -72,7 +72,7 @@ def test_enable_makes_the_first_policy(project, monkeypatch):
 
 QUESTIONS = [
     ({"call": "shell_exec", "roles": ["dev"]}, True, "skills.shell.approve"),
-    ({"call": "shell_exec"}, False, "skills.shell.roles"),
+    ({"call": "shell_exec"}, False, "skills.shell.tools.exec.roles"),
     ({"call": "files_list"}, False, None),
     ({"skill": "shell", "command": "git log | head"}, True, "skills.shell.commands.allow"),
     ({"skill": "shell", "command": "git -C x push"}, False, "skills.shell.commands.deny"),
@@ -85,7 +85,7 @@ QUESTIONS = [
 SHELL = {
     "level": "execute",
     "base_path": "ws/{user}",
-    "roles": ["dev"],
+    "tools": {"exec": {"roles": ["dev"]}},
     "approve": True,
     "paths": {"deny": [".env"]},
     "commands": {"allow": ["git", "head"], "deny": ["git push"]},
@@ -161,6 +161,7 @@ def test_learning_never_undoes_a_rule_or_widens_more_than_it_must(project):
     chat = project.anything(**own).conversation("u1")
     for code in (
         "open('../u2/theirs')",
+        "open('../../out.txt', 'w')",
         "open('../../docs/a')",
         "import os; os.listdir('../../docs')",
         "import socket; socket.create_connection(('no.test', 1))",
@@ -180,3 +181,21 @@ def test_learning_never_undoes_a_rule_or_widens_more_than_it_must(project):
         }
     }
     assert json.loads(project.cli("policy", "learn", "--json", "--since", "1ms").stdout)["changes"] == {}
+
+
+def test_learning_names_the_subcommand_and_opens_each_users_own_folder(project):
+    chat = project.anything(base_path="ws/{user}").conversation("u1")
+    for code in ("ctx.run(['git', 'status'])", "open('mine', 'w')"):
+        assert run(chat, code).error.code == "denied"
+    learned = json.loads(project.cli("policy", "learn", "--json").stdout)
+    assert learned["changes"] == {"any": {"level": "execute", "commands.allow": ["git status"]}}
+
+
+def test_explain_weighs_roles_and_refuses_what_it_cannot_answer(project):
+    host = project.host({"shell": {"level": "execute", "roles": ["admin"], "base_path": "ws/{tenant}"}})
+    asked = {"skill": "shell", "attributes": {"tenant": "t"}}
+    assert host.explain(**asked, command="true").rule == "skills.shell.roles"
+    assert host.explain(**asked, roles=["admin"], read="/etc/passwd").allowed
+    for question in ({"skill": "shell", "read": "a"}, asked | {"host": "localhost:1-100"}):
+        with pytest.raises(ValueError, match=r"tenant|one port"):
+            host.explain(**question, roles=["admin"])

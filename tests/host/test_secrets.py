@@ -1,4 +1,5 @@
 import secrets
+import socket
 from types import SimpleNamespace
 
 import keyring
@@ -220,3 +221,36 @@ def test_a_missing_secret_stops_the_skill_and_names_the_cause(project):
     host = project.anything(env={"KEY": {"env": "TEST_ABSENT"}})
     assert "TEST_ABSENT is not set" in refusal(run(host, ""), "unavailable")
     assert [finding.severity for finding in host.check()] == ["error"]
+
+
+def test_no_skill_can_listen_where_a_secret_is_sent(project, secret):
+    with servers.web(project.ws) as stopped:
+        rules = brokered(stopped)
+    host = project.anything(**rules | {"hosts": {"allow": ["127.0.0.1"], "listen": True}})
+    assert "in use" in refusal(
+        run(host, f"import socket; socket.create_server(('127.0.0.1', {stopped.port}))"), "tool_error"
+    )
+
+
+def test_a_secrets_file_that_is_yet_to_come_stops_the_skill_that_could_read_it(walled, server):
+    assert "until it exists" in refusal(
+        run(walled.anything(base_path="ws", **brokered(server, file="ws/token")), ""), "unavailable"
+    )
+
+
+def test_an_abandoned_request_is_dropped(project, secret):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        host = project.anything(**brokered(SimpleNamespace(port=port)))
+        assert "Timeout" in refusal(run(host, f"ctx.http.get('http://127.0.0.1:{port}', timeout=0.3)"), "tool_error")
+        with silent.accept()[0] as upstream, upstream.makefile("rb") as stream:
+            upstream.settimeout(10)
+            assert stream.read().startswith(b"GET / ")  # which returns only once the host has hung up
+
+
+def test_a_masked_file_cannot_be_written_back(project, secret):
+    project.write("ws/settings", f"key={secret}")
+    host = project.host({"files": {"level": "write", "base_path": "ws"}, "shell": {"env": {"K": {"env": "TEST_KEY"}}}})
+    read = value(host.call("files_read", {"path": "settings"}))
+    assert "damage" in refusal(host.call("files_write", {"path": "settings", "content": read}), "tool_error")
+    assert (read, (project.ws / "settings").read_text()) == ("key=[secret]", f"key={secret}")

@@ -38,7 +38,15 @@ def test_pytest_and_git_in_a_project_with_its_own_environment(walled, monkeypatc
     )
     subprocess.run(["git", "init", "--quiet", walled.ws], check=True)
 
-    host = walled.host({"shell": {"preset": "coding", "base_path": "ws", "env": {"MODE": "test"}}})
+    host = walled.host(
+        {
+            "shell": {
+                "preset": "coding",
+                "base_path": "ws",
+                "env": {"MODE": "test", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            }
+        }
+    )
     assert "1 passed" in sh(host, "pytest -q")
     assert sh(host, "git add -A && git commit -qm first && git log --format='%an %ae'") == "A B a@b.test\n"
     assert (

@@ -4,7 +4,7 @@ import tomllib
 import jsonschema
 import pytest
 
-from skillward import Policy, PolicyError, load_policy
+from skillward import Host, Policy, PolicyError, load_policy
 from skillward_policies.editing import edit
 from support import ROOT
 
@@ -90,3 +90,15 @@ def test_an_edit_changes_what_it_should_and_keeps_the_comments(tmp_path, suffix,
         True,
     )
     assert all(line[line.index("#") :] in edited for line in text.splitlines() if "#" in line)
+
+
+def test_an_edit_does_not_reach_another_skill_through_an_alias():
+    with pytest.raises(ValueError, match="alias"):
+        edit("skills:\n  one: &common {level: read}\n  two: *common\n", ".yaml", "one", {"level": "write"})
+
+
+def test_a_deny_pattern_keeps_its_meaning_when_its_file_is_extended(project):
+    project.write("base/ws/key.txt", "canary")
+    project.write("base/p.toml", "[skills.files]\nbase_path = 'ws'\npaths.deny = ['ws/key.txt']")
+    with Host(project.write("prod/p.toml", "extends = '../base/p.toml'"), home=project.home) as host:
+        assert host.call("files_read", {"path": "key.txt"}).error.rule == "paths.deny"

@@ -2,7 +2,7 @@
 
 import click
 
-from skillward.cli import machine, policy, revising, running, skills, watching
+from skillward.cli import authoring, installing, machine, policy, revising, running, skills, watching
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -23,6 +23,7 @@ for command in (
     *(running.call, running.serve),
     *(skills.list_skills, skills.show, revising.enable, revising.disable),
     *(policy.policy, machine.doctor),
-    watching.audit,
+    *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
+    *(authoring.new, authoring.logs, watching.audit),
 ):
     main.add_command(command)

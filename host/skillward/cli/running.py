@@ -64,12 +64,12 @@ def serve(caller: dict[str, Any]) -> None:
     """Serve the tools over MCP, on standard input and output."""
     import asyncio
 
-    with open_host() as host:
+    with open_host(watch=True) as host:
         from skillward.mcp import stdio
 
         for skill in host.skills():
             if skill.error:
                 say(f"{skill.name} is broken: {skill.error}", err=True)
         with plain_errors():
-            chat = host.conversation(**caller)
-        asyncio.run(stdio.serve(chat))
+            chat = host.conversation(**caller, audience="mcp")
+        asyncio.run(stdio.serve(host, chat))

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from skillward.cli.terminal import Refusal, json_option, open_host, say, say_json, say_table
+from skillward.cli.terminal import json_option, open_host, plain_errors, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from skillward.host import Host
     from skillward.skills import Skill, Tool
     from skillward_policies.model import Policy
 
@@ -22,7 +21,13 @@ _GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts"
 def list_skills(as_json: bool) -> None:
     """List the skills that were found, and the tools that each offers."""
     with open_host() as host:
-        summaries = [_summary(skill) for skill in host.skills()]
+        merged: dict[object, dict[str, Any]] = {}  # a SKILL.md and a class can be one skill
+        for summary in map(_summary, host.skills()):
+            if (
+                first := merged.setdefault((summary["name"], summary["source"], summary["error"]), summary)
+            ) is not summary:
+                first.update(tools=first["tools"] + summary["tools"], notes=first["notes"] + summary["notes"])
+    summaries = list(merged.values())
     if as_json:
         return say_json(summaries)
     rows = [(s["name"], s["status"], s["source"] or "", ", ".join(s["tools"])) for s in summaries]
@@ -30,6 +35,8 @@ def list_skills(as_json: bool) -> None:
     for summary in summaries:
         if summary["error"]:
             say(f"\n{summary['name']} is broken: {summary['error']}")
+        for note in summary["notes"] if summary["status"] == "enabled" else ():
+            say(f"\n{summary['name']}: {note}")
         for name, reason in summary["rejected"].items():
             say(f"\n{summary['name']}_{name} cannot be offered: {reason}")
     return None
@@ -40,12 +47,13 @@ def list_skills(as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a skill's tools and the settings that it takes."""
-    with open_host() as host:
-        skill = find_skill(host, name)
+    with open_host() as host, plain_errors():
+        skill = host.skill(name)
     report = _summary(skill)
     if details := skill.details:
         report |= msgspec.to_builtins(details.about) | {
             "settings_schema": details.settings_schema,
+            "frontmatter": details.fields,
             "requests": requests(skill, host.policy),
         }
         report["grant"] = (
@@ -67,16 +75,6 @@ def show(name: str, as_json: bool) -> None:
         ]
     say_json(report) if as_json else say("\n".join(_prose(skill, report)))
     raise SystemExit(1 if skill.error else 0)
-
-
-def find_skill(host: "Host", name: str) -> "Skill":
-    from skillward_policies.loading import nearest
-
-    skills = sorted(host.skills(), key=lambda skill: skill.status == "broken")
-    for skill in skills:
-        if name in (skill.name, skill.key, *(tool.name for tool in skill.tools)):
-            return skill
-    raise Refusal(f"there is no skill {name!r}; {nearest(name, (skill.name for skill in skills))}")
 
 
 def requests(skill: "Skill", policy: "Policy") -> list[dict[str, Any]]:
@@ -109,13 +107,14 @@ def _summary(skill: "Skill") -> dict[str, Any]:
         "tools": [tool.name for tool in skill.tools if _offered(skill, tool) and not skill.error],
         "error": skill.error,
         "source": skill.source and ("built in" if skill.source.kind == "builtin" else skill.source.name),
+        "notes": list(skill.notes),
         "rejected": skill.details.rejected if skill.details else {},
     }
 
 
 def _prose(skill: "Skill", report: dict[str, Any]) -> Iterator[str]:
     yield f"{skill.name}: {skill.status}" + (f" ({report['source']})" if report["source"] else "")
-    yield from filter(None, [report.get("label"), report.get("description"), skill.error])
+    yield from filter(None, [report.get("label"), report.get("description"), skill.error, *skill.notes])
     if not skill.details:
         return
     yield from skill.details.about.guidance()

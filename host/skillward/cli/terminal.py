@@ -49,11 +49,11 @@ def plain_errors() -> Iterator[None]:
         raise Refusal(as_text(str(error))) from None
 
 
-def open_host() -> "Host":
+def open_host(*, watch: bool = False) -> "Host":
     from skillward.host import Host
 
     with plain_errors():
-        return Host(click.get_current_context().obj)
+        return Host(click.get_current_context().obj, watch=watch)
 
 
 def say(text: str = "", *, err: bool = False) -> None:

@@ -8,19 +8,35 @@ from typing import Any
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from skillward.conversation import Conversation
+from skillward.host import Host
 from skillward.result import Result
 from skillward.skills import Tool
 from skillward_plugins.description import Schema
 
 
-def build_server(chat: Conversation) -> Server[Any]:
+def build_server(host: Host, chat: Conversation) -> Server[Any]:
+    """Call it on the loop that will run the server."""
     tools = {tool.name: tool for tool in chat.tools()}
-    listing = [_definition(tool) for tool in tools.values()]
+    loop, bus = asyncio.get_running_loop(), InMemorySubscriptionBus()
+    sessions: list[ServerSession] = []  # of clients from before 2026, which are told without asking
+
+    async def announce() -> None:
+        server.instructions = chat.instructions() or None
+        tools.update({tool.name: tool for tool in chat.tools()})
+        await bus.publish(ToolsListChanged())
+        for session in sessions:
+            await session.send_tool_list_changed()
+
+    async def initialized(ctx: ServerRequestContext[Any], params: object) -> None:
+        sessions.append(ctx.session)
 
     async def list_tools(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=listing)
+        offered, catalog = await asyncio.to_thread(lambda: (chat.tools(), chat.catalog()))
+        return types.ListToolsResult(tools=[_definition(tool, catalog) for tool in offered])
 
     async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
         reports: list[asyncio.Task[None]] = []
@@ -33,13 +49,17 @@ def build_server(chat: Conversation) -> Server[Any]:
             await asyncio.gather(*reports)
         return _reply(result, tools.get(params.name))
 
-    return Server(
+    server: Server[Any] = Server(
         "skillward",
         version=importlib.metadata.version("skillward"),
         instructions=chat.instructions() or None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        on_subscriptions_listen=ListenHandler(bus),
     )
+    server.add_notification_handler("notifications/initialized", types.NotificationParams, initialized)
+    host.on_change(lambda: loop.is_closed() or asyncio.run_coroutine_threadsafe(announce(), loop))
+    return server
 
 
 def _is_wrapped(schema: Schema) -> bool:
@@ -47,7 +67,7 @@ def _is_wrapped(schema: Schema) -> bool:
     return schema.get("type") != "object"
 
 
-def _definition(tool: Tool) -> types.Tool:
+def _definition(tool: Tool, catalog: str) -> types.Tool:
     output = tool.output_schema
     if output is not None and _is_wrapped(output):
         inner = dict(output)
@@ -56,7 +76,8 @@ def _definition(tool: Tool) -> types.Tool:
     return types.Tool(
         name=tool.name,
         title=tool.label,
-        description=tool.description,
+        # Instructions are sent only once, and many clients drop them.
+        description=f"{tool.description}\n\n{catalog}" if tool.name == "use_skill" else tool.description,
         input_schema=tool.input_schema,
         output_schema=output,
     )

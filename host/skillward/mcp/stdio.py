@@ -14,9 +14,11 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from mcp.server.lowlevel import NotificationOptions
 from mcp.server.stdio import stdio_server
 
 from skillward.conversation import Conversation
+from skillward.host import Host
 from skillward.mcp.server import build_server
 
 MAX_LINE = 128_000_000
@@ -53,7 +55,7 @@ class _Pipes:
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in _lines():
             message = _envelope(line)
-            if message.method and message.id is not None:
+            if message.method not in (None, "subscriptions/listen") and message.id is not None:
                 self._unanswered[str(message.id)] += 1
             elif message.method == "notifications/cancelled" and message.params:
                 self._settle(message.params.request_id)
@@ -113,11 +115,13 @@ async def _lines() -> AsyncIterator[bytes]:
             pending += rest
 
 
-async def serve(chat: Conversation) -> None:
+async def serve(host: Host, chat: Conversation) -> None:
     for fd in (0, 1):
         with suppress(OSError, AttributeError):  # it is no pipe, or this is not Linux
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)  # a large message then needs fewer turns
-    server = build_server(chat)
+    server = build_server(host, chat)
     pipes: Any = _Pipes(_STARTING + max((tool.timeout for tool in chat.tools()), default=0))
     async with stdio_server(pipes, pipes) as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+        await server.run(
+            incoming, outgoing, server.create_initialization_options(NotificationOptions(tools_changed=True))
+        )

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from skillward_plugins import Context, Page, SkillError, skill, tool
 
 _PAGE_SIZE = 500
+_MASK = b"[secret]"  # what the host puts in place of a secret in a file that was read
 
 
 class Entry(BaseModel):
@@ -139,6 +140,12 @@ def _replace(folder: int, name: str, data: bytes, shown: str) -> None:
         if not os.access(name, os.W_OK, dir_fd=folder):
             raise SkillError(f"{shown} is marked read-only", "denied")
         mode = status.st_mode & 0o777
+        if _MASK in data:
+            with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as old:
+                if _MASK not in old.read():
+                    raise SkillError(
+                        f"[secret] stands for text that was hidden from you; writing it would damage {shown}"
+                    )
     draft, permissions = f".skillward-{secrets.token_hex(8)}", 0o666 if mode is None else mode
     try:  # a file with no name leaves nothing behind if this process is killed
         fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, permissions, dir_fd=folder)

@@ -5,10 +5,11 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 import pluggy
 
@@ -34,7 +35,11 @@ def load(order: Load) -> dict[str, LoadedSkill]:
     target = _import(order)
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
-    if isinstance(target, ModuleType):
+    if order.source.dialect == "llm":
+        from skillward_plugins.runtime.llm_tools import skills_of
+
+        manager.register(_MarkedClasses(list(skills_of(target, order.source.title))))
+    elif isinstance(target, ModuleType):
         manager.register(target)
         manager.register(_MarkedClasses(_own_skills(target)))
     elif isinstance(target, type):
@@ -63,6 +68,8 @@ def _own_skills(module: ModuleType) -> list[type]:
 
 def _import(order: Load) -> object:
     source, adapt = order.source, None
+    if source.snapshot:
+        _import_from(dict(source.snapshot))
     if order.restricted:
         from skillward_plugins.runtime.restricted import Restrictor
 
@@ -73,8 +80,24 @@ def _import(order: Load) -> object:
     if source.among and source.among not in sys.path:
         sys.path.append(source.among)  # last, so that a plugin's calendar.py does not replace Python's
     importlib.invalidate_caches()
-    module = _import_path(name, source.location, adapt) if source.kind == "path" else importlib.import_module(name)
+    by_path = source.kind == "path" and source.dialect != "markdown"
+    module = _import_path(name, source.location, adapt) if by_path else importlib.import_module(name)
     return reduce(getattr, filter(None, attributes.split(".")), module)
+
+
+def _import_from(snapshot: dict[str, bytes]) -> None:
+    """These files are read from memory, and never from a cached .pyc: the disk may be in the middle of an edit."""
+    get_data, path_stats = SourceFileLoader.get_data, SourceFileLoader.path_stats
+
+    def remembered(self: SourceFileLoader, path: str) -> bytes:
+        return snapshot[path] if path in snapshot else get_data(self, path)
+
+    def uncached(self: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        if path in snapshot:
+            raise OSError  # which tells importlib to compile the source
+        return path_stats(self, path)
+
+    SourceFileLoader.get_data, SourceFileLoader.path_stats = remembered, uncached  # type: ignore[method-assign, assignment]
 
 
 def _import_path(name: str, location: str, adapt: Callable[[ModuleSpec], object] | None) -> ModuleType:

@@ -15,6 +15,8 @@ from skillward_plugins.results import SkillError
 from skillward_plugins.schemas import schema_of
 from skillward_plugins.signature import Signature, explain, members
 
+_CAN_FORBID = "extra" in inspect.signature(TypeAdapter.validate_python).parameters  # a plugin may pin an older pydantic
+
 
 @dataclass(frozen=True)
 class LoadedTool:
@@ -79,9 +81,9 @@ class LoadedSkill:
         if self._settings:
             name, kind = self._settings
             # A mistyped setting would otherwise leave its default in force, without a word.
-            extra = getattr(kind, "model_config", {}).get("extra", "forbid")
+            extra: Any = {"extra": getattr(kind, "model_config", {}).get("extra", "forbid")} if _CAN_FORBID else {}
             try:
-                arguments[name] = TypeAdapter(kind).validate_python(start.config, extra=extra)
+                arguments[name] = TypeAdapter(kind).validate_python(start.config, **extra)
             except ValidationError as error:
                 problems = explain(
                     error, getattr(kind, "model_fields", None) or get_type_hints(kind), show_values=False

@@ -232,10 +232,11 @@ class _Judgement:
             wanted += " " + found[0].subcommand
         elif index and all(word.known for word in words):
             wanted = spell(words)
+        least = f"{words[0].text} {found[0].subcommand}" if found[0].complete and found[0].subcommand else wanted
         reason = f"add {quote(wanted)} to {{rule}} to allow it"
         if index:
             reason = f"it fits no rule for {quote(words[0].text)}; {reason}"
-        self.not_allowed = Refusal(reason, subject=spell(words) if index else wanted, wanted=wanted)
+        self.not_allowed = Refusal(reason, subject=spell(words) if index else wanted, wanted=least)
 
     def _check_git(self, words: Words, found: list[Reading]) -> None:
         index = self.allow.get(_program(words[0]))

@@ -1,0 +1,1 @@
+"""Installing plugins and SKILL.md packages. Nothing that is installed runs outside the wall."""

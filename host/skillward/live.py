@@ -1,0 +1,161 @@
+"""What a host has loaded, and loading it again when the policy, a plugin or the installed packages change."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from skillward.audit import AuditLog
+from skillward.bindings import Bindings
+from skillward.calls import CallPath
+from skillward.catalog import build_catalog
+from skillward.cell import Services
+from skillward.discovery import Discovery, LastGood
+from skillward.home import Home
+from skillward.installing.store import Store
+from skillward.plans import Launchers, Planner
+from skillward.routes import Router
+from skillward.runner import LocalRunner
+from skillward.sources import find_sources
+from skillward.vault import SecretCallback, Vault
+from skillward.watching import Watch
+from skillward_plugins.protocol import Source
+from skillward_policies.loading import load_policy
+from skillward_policies.model import Policy, PolicyError
+from skillward_sandbox.egress import Resolver
+from skillward_sandbox.text import as_text
+
+_log = logging.getLogger("skillward")
+
+
+class Live:
+    """A reload builds all anew and swaps it in. Only skills whose code or rules differ are restarted."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        home: Home,
+        secrets: SecretCallback | None,
+        resolver: Resolver,
+        installed: bool,
+        watch: bool,
+    ) -> None:
+        self.policy, self.home = policy, home
+        self.error: str | None = None
+        self.listeners: list[Callable[[], object]] = []
+        self._installed, self._store = installed, Store(home)
+        self._launchers, self._last_good = Launchers(), LastGood()
+        self._lock = threading.RLock()
+        self._closed = False
+        self._seen = self._marks(policy)
+        try:
+            self._store.sweep()
+            self._sources, planner, router = self._load(policy, ())
+            vault = Vault(policy, secrets)
+            audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
+        except BaseException:
+            self._launchers.close()
+            raise
+        self.services = Services(home, planner, vault, audit, resolver)
+        self._runner = LocalRunner(self.services)
+        self.path = CallPath(router, self._runner, audit, vault)
+        self._watch: Watch | None = None
+        if watch:
+            self.path.outdated, self.path.refresh = self._outdated, self._refresh
+            self._start_watching()
+
+    def reload(self, policy: Policy | None = None) -> None:
+        """A policy that does not load leaves the last good one in force, and sets `error`."""
+        with self._lock:
+            if self._closed:
+                return
+            before, seen = self.path.router, self._marks(self.policy)
+            try:
+                policy = policy or (load_policy(self.policy.file) if self.policy.file else self.policy)
+                self.error = None
+                self._swap_in(policy, before)
+            except PolicyError as error:
+                if self.error != str(error):
+                    _log.error("the last good policy stays in force: %s", error)
+                self.error = str(error)
+                with suppress(PolicyError):
+                    self._swap_in(self.policy, before)
+            self._seen = self._marks(self.policy) | seen
+            changed = before.offer() != self.path.router.offer()
+        for listener in list(self.listeners) if changed else ():
+            try:
+                listener()
+            except Exception:
+                _log.exception("a listener for changes failed")
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.stop()
+        self._closed = True
+        self._runner.close()
+        self.services.audit.close()
+
+    def after_fork(self) -> None:
+        """A child that used its parent's channels would take the parent's answers. It starts its own workers."""
+        self._lock, self._launchers = threading.RLock(), Launchers()
+        self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
+        self.path.runner = self._runner = LocalRunner(self.services)
+        if self._watch:  # its thread is gone. The first call starts another, for most forks never make one
+            self._watch, self._seen = None, self._seen | {"/": None}
+
+    def _load(self, policy: Policy, known: Iterable[str]) -> tuple[list[Source], Planner, Router]:
+        sources = find_sources(policy, self._store, installed=self._installed)
+        planner = Planner(policy, self.home, sources, self._launchers)
+        discovery = Discovery(planner, self.home, self._last_good)
+        skills = build_catalog(policy, sources, discovery, Bindings(policy, self.home), known)
+        return sources, planner, Router(policy, skills)
+
+    def _swap_in(self, policy: Policy, before: Router) -> None:
+        self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
+        self.services.vault.learn(policy)
+        self._runner.services = self.services = replace(self.services, planner=planner)
+        self.policy, self.path.router = policy, router
+        self._runner.keep_only(router.identities())
+        told = {(skill.name, note) for skill in before.skills for note in (skill.error, *skill.notes)}
+        for skill in router.skills:
+            for note in filter(None, (skill.error, *skill.notes)):
+                if (skill.name, note) not in told and skill.key:
+                    _log.warning("%s: %s", skill.name, as_text(note))
+
+    def _marks(self, policy: Policy) -> dict[str, object]:
+        return {path: _mark(path) for path in (*policy.files, str(self._store.links))}
+
+    def _outdated(self) -> bool:
+        """Asked before each call, so that a narrowed grant never has to wait for the watcher."""
+        for path, mark in self._seen.items():  # noqa: SIM110 (a generator would slow every call)
+            if _mark(path) != mark:
+                return True
+        return False
+
+    def _refresh(self) -> None:
+        with self._lock:
+            if self._outdated():
+                self._seen.pop("/", None)
+                self.reload()
+            if self._watch is None and not self._closed:
+                self._start_watching()
+
+    def _start_watching(self) -> None:
+        self._watch = Watch(self._watched, self.reload)
+
+    def _watched(self) -> tuple[list[str], list[str]]:
+        """Files and folders whose own entries matter; and folders where all that lies beneath does."""
+        sources = self._sources
+        manuals = [source.location for source in sources if source.dialect == "markdown" and not source.stored]
+        shallow = [*self.policy.files, *self.policy.plugins, *manuals, str(self._store.links)]
+        return shallow, [path for source in sources for path in source.watched]
+
+
+def _mark(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
