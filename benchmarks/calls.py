@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pebble
 from rounds import PLUGIN, compare, in_turn
 
-from skillward import Host, Policy
+from skillward import Host
 
 CALLERS = 32
 
@@ -83,7 +84,8 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temp, pebble.ProcessPool(max_workers=2) as pool:
         (plugin := Path(temp, "bench.py")).write_text(PLUGIN)
-        policy = Policy(plugins=[plugin], skills={"bench": {}}, wall={"namespaces": not options.no_namespaces})
+        rules = {"plugins": [plugin.name], "skills": {"bench": {}}, "wall": {"namespaces": not options.no_namespaces}}
+        (policy := Path(temp, "policy.json")).write_text(json.dumps(rules))
         pool.schedule(add, (1, 2)).result()
         with Host(policy, home=Path(temp, "state")) as host:
             for name, drive, count, ours, peer in cases(host, pool):

@@ -4,10 +4,12 @@ import asyncio
 import multiprocessing
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from functools import partial
 from pathlib import Path
 
@@ -85,6 +87,20 @@ def processes(folder):
                 row(f"{name} on loopback; the same code", ours, partial(scope["download"], port, size), count=count)
 
 
+def edits(folder):
+    from skillward import Host, Policy
+
+    file, waits = folder / "bench.py", []
+    with Host(Policy(plugins=[file], skills={"bench": {}}), home=folder / "state") as host:
+        for extra in range(1, 16):
+            file.write_text(PLUGIN.replace("a + b", f"a + b + {extra}"))
+            began = time.perf_counter()
+            while host.call("bench_add", ADD).value != 3 + extra:
+                time.sleep(0.005)
+            waits.append((time.perf_counter() - began) * 1000)
+    print(f"An edit is served after {statistics.median(waits):.0f} ms (median), and {max(waits):.0f} ms at most.")
+
+
 def send_zeros(server):
     zeros = memoryview(bytes(100_000_000))
     while True:
@@ -146,3 +162,4 @@ if __name__ == "__main__":
         Path(temp, "net.py").write_text(NETWORK)
         processes(Path(temp))
         servers(Path(temp))
+        edits(Path(temp))

@@ -125,7 +125,7 @@ class Live:
                     _log.warning("%s: %s", skill.name, as_text(note))
 
     def _marks(self, policy: Policy) -> dict[str, object]:
-        return {path: _mark(path) for path in (*policy.files, str(self._store.links))}
+        return {path: _mark(path) for path in policy.files}
 
     def _outdated(self) -> bool:
         """Asked before each call, so that a narrowed grant never has to wait for the watcher."""

@@ -64,7 +64,10 @@ class Decoder:
             start, needed = start + needed, 0
         self._filled = end - start
         if start or needed > len(buffer):
-            self._buffer = memoryview(bytearray(needed)) if needed > _SMALL else self._small
+            if needed > len(buffer):
+                self._buffer = memoryview(bytearray(needed))
+            elif max(end, needed) <= _SMALL:  # a large buffer is kept while large frames come: new pages are slow
+                self._buffer = self._small
             self._buffer[: self._filled] = buffer[start:end]
         self.space = self._buffer[self._filled :]
         return messages

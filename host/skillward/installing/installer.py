@@ -68,6 +68,10 @@ class Installer:
     ) -> Installation:
         """Raises `InstallError` if nothing was installed."""
         outcome = Installation([], {})
+        requirements = [
+            os.path.abspath(wanted) if wanted.endswith(".whl") and os.path.isfile(wanted) else wanted
+            for wanted in requirements
+        ]
         self._store.sweep()
         try:
             with self._store.draft() as scratch, closing(Launchers()) as launchers:
