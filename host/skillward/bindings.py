@@ -3,12 +3,15 @@
 A policy can say so with `source`. Otherwise the grant binds to the source that it was first used with.
 """
 
+import os
 from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
 from skillward.home import Home, digest, write_whole
+from skillward.sources import distribution_name
+from skillward_plugins.protocol import Source
 from skillward_policies.model import Policy, PolicyError
 
 
@@ -34,6 +37,26 @@ class Bindings:
 
     def source_of(self, key: str) -> str | None:
         return self._policy.skills[key].source or self._stored.get(key)
+
+    def admits(self, key: str, source: Source) -> bool | None:
+        """Whether a table is for this source. None if it is not bound to any yet."""
+        if written := self._policy.skills[key].source:
+            tidy = os.path.normpath(written) if source.kind == "path" else distribution_name(written)
+            return written in (source.binding, source.name) or tidy == source.name
+        if (stored := self._stored.get(key)) is None:
+            return None
+        if stored == source.binding:
+            return True
+        # A package that was removed and installed anew from elsewhere has nothing to inherit from a bare table.
+        bare = self._policy.skills[key].model_fields_set <= {"enabled"}
+        return None if bare and source.lineage and stored.rpartition("@")[0] == source.name else False
+
+    def tables_of(self, package: str) -> list[str]:
+        return [
+            key
+            for key, bound in self._stored.items()
+            if key in self._policy.skills and bound.rpartition("@")[0] == package
+        ]
 
     def remember(self, sources: Mapping[str, str]) -> None:
         """A policy that was built in code has no lasting name to remember anything under."""

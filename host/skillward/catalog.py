@@ -1,6 +1,5 @@
 """The catalog: every skill that was found, set against the policy."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +10,6 @@ from skillward.home import digest
 from skillward.packages import TOOLS as PACKAGE_TOOLS
 from skillward.packages import missing_prerequisites
 from skillward.skills import Skill, Tool
-from skillward.sources import distribution_name
 from skillward_plugins.description import ToolDescription
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.loading import nearest
@@ -27,10 +25,13 @@ def build_catalog(
     skills = list(_discover(policy, sources, discovery, retry_broken=False))
     if {key for key, rules in policy.skills.items() if rules.enabled} - {skill.key for skill in skills}:
         skills = list(_discover(policy, sources, discovery, retry_broken=True))
-    skills = [_check_restricted(skill, discovery) for skill in _settle_clashes(_unshadowed(skills), policy, bindings)]
-    skills += _unaccounted(policy, skills, {*known, *bindings.keys()})
-    _check_tool_rules(skills, policy)
-    bindings.remember({s.key: s.source.name for s in skills if s.key and s.source and s.status == "enabled"})
+    skills = [
+        _check_restricted(skill, discovery)
+        for skill in _settle_clashes(_unshadowed(skills, bindings), policy, bindings)
+    ]
+    once_known = {*known, *bindings.keys()}
+    skills = _check_tool_rules(skills, policy, once_known) + _unaccounted(policy, skills, once_known)
+    bindings.remember({s.key: s.source.binding for s in skills if s.key and s.source and s.status == "enabled"})
     return sorted(skills, key=lambda skill: skill.name)
 
 
@@ -41,7 +42,6 @@ def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skil
         for skill in enabled
         if skill.key in policy.agents[agent].skills
     ]
-    _check_tool_rules(chosen, policy, f"agents.{agent}.")
     return [skill for skill in chosen if skill.rules and skill.rules.enabled]
 
 
@@ -76,10 +76,15 @@ def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:
     return replace(skill, rules=rules, tools=tools, identity=digest(identity, rules) if skill.key else identity)
 
 
-def _unshadowed(skills: list[Skill]) -> list[Skill]:
-    """Of two SKILL.md packages with one name, the one from the earlier root is used."""
+def _unshadowed(skills: list[Skill], bindings: Bindings) -> list[Skill]:
+    """Of two SKILL.md packages with one name, the earlier root's is used; among installed ones, the grant's own."""
+
+    def is_outsider(skill: Skill) -> bool:
+        source = skill.source
+        return bool(source and source.kind != "path" and skill.key and not bindings.admits(skill.key, source))
+
     kept: dict[object, Skill] = {}
-    for skill in skills:
+    for skill in sorted(skills, key=is_outsider):
         first = kept.setdefault(skill.name if skill.is_package else skill, skill)
         if first is not skill and skill.source:
             kept[skill.name] = replace(first, notes=(*first.notes, f"it hides the one in {skill.source.name}"))
@@ -109,15 +114,13 @@ def _tool(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules) -> 
 def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> list[Skill]:
     """A contested name stays with its one strongest claimant, so a newcomer cannot break what works."""
 
-    def bound_to(skill: Skill) -> str | None:
-        return bindings.source_of(skill.key) if skill.key else None
-
     def strength(skill: Skill) -> int:
         assert skill.source
         if skill.source.kind == "builtin":
             return 3
-        bound = bound_to(skill)
-        return 0 if skill.status != "enabled" else 1 if bound is None else 2 if _is_source(skill.source, bound) else -1
+        if skill.status != "enabled" or not skill.key:
+            return 0
+        return {True: 2, None: 1, False: -1}[bindings.admits(skill.key, skill.source)]
 
     classes = {(skill.name, skill.source.name) for skill in skills if skill.source and not skill.is_package}
     claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
@@ -142,15 +145,11 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
         if skill.source and skill.details and strength(skill) < 0:
             errors.setdefault(
                 skill,
-                f"the grant in skills.{skill.key} belongs to {bound_to(skill)}, but this skill comes from "
-                f'{skill.source.name}; if that is intended, set source = "{skill.source.name}" '
+                f"the grant in skills.{skill.key} belongs to {bindings.source_of(skill.key or '')}, and this is from "
+                f'{skill.source.binding}; if that is intended, set source = "{skill.source.binding}" '
                 f"in that table of {policy.label}",
             )
     return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
-
-
-def _is_source(source: Source, name: str) -> bool:
-    return source.name in (name, os.path.normpath(name) if source.kind == "path" else distribution_name(name))
 
 
 def _side(skill: Skill) -> str:
@@ -187,13 +186,25 @@ def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str]) -> l
     return lost
 
 
-def _check_tool_rules(skills: Sequence[Skill], policy: Policy, profile: str = "") -> None:
-    """A rule for a mistyped tool would leave the real one open."""
+def _check_tool_rules(skills: Sequence[Skill], policy: Policy, once_known: set[str]) -> list[Skill]:
+    """A rule for a mistyped tool would leave the real one open.
+
+    A skill that has run before may have dropped the tool itself, and that must break no other skill.
+    """
     tools: defaultdict[str | None, set[str]] = defaultdict(set)
     for skill in skills:
         tools[skill.key].update((tool.key for tool in skill.tools), skill.details.rejected if skill.details else ())
-    for skill in skills:
-        if skill.status == "enabled" and skill.rules:
-            for key in sorted(skill.rules.tools.keys() - tools[skill.key]):
-                place = f"{policy.file or policy.label}: {profile}skills.{skill.key}.tools.{key}"
-                raise PolicyError(f"{place}: {skill.name} has no such tool; {nearest(key, tools[skill.key])}")
+    layers = {"": policy.skills} | {f"agents.{name}.": agent.skills for name, agent in policy.agents.items()}
+
+    def checked(skill: Skill) -> Skill:
+        for prefix, tables in layers.items():
+            if skill.status == "enabled" and skill.key in tables:
+                for key in sorted(tables[skill.key].tools.keys() - tools[skill.key]):
+                    place = f"{policy.file or policy.label}: {prefix}skills.{skill.key}.tools.{key}"
+                    problem = f"{place}: {skill.name} has no such tool; {nearest(key, tools[skill.key])}"
+                    if skill.key not in once_known:
+                        raise PolicyError(problem)
+                    return replace(skill, status="broken", error=problem)
+        return skill
+
+    return list(map(checked, skills))

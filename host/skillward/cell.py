@@ -65,7 +65,7 @@ class Cell:
         plain = {name: value for name, value in rules.env.items() if isinstance(value, str)}
         secret = {name: hand_over(value) for name, value in rules.env.items() if name not in plain}
         identity = skill.details.about.id or skill.name
-        state = ("state", folder_name(source.name), folder_name(identity))
+        state = ("state", folder_name(source.binding), folder_name(identity))
         self._start = Start(
             0,
             "package" if skill.is_package else skill.name,

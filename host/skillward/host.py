@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import platformdirs
 
 from skillward.approvals import Approver
+from skillward.bindings import Bindings
 from skillward.checks import Finding, check
 from skillward.conversation import Conversation
 from skillward.explaining import Verdict, explain
@@ -173,7 +174,8 @@ class Host(Conversation):
         """Delete an installed package, given its name or a skill's, and turn its skills off. Returns its name."""
         skills = self.skills()
         package = name if name in Store(self._live.home).names() else self._installed(name)
-        keys = [skill.key for skill in skills if skill.key and skill.source and skill.source.name == package]
+        keys = [s.key for s in skills if s.key and s.source and s.source.name == package and s.status == "enabled"]
+        keys += Bindings(self.policy, self._live.home).tables_of(package)
         self._set_enabled(dict.fromkeys(keys, False))
         self._installer().remove(package)
         self.reload()
@@ -186,9 +188,11 @@ class Host(Conversation):
 
     def export(self, name: str, file: str | os.PathLike[str]) -> None:
         """Write a SKILL.md package as a new zip file that installs again."""
-        from skillward.installing.installer import export
+        from skillward.installing.unpacking import export
 
-        name = self.skill(name).name
+        if (named := self.skill(name)).error and not named.details:
+            raise InstallError(f"{name} is broken: {named.error}")
+        name = named.name
         for skill in self.skills():
             if skill.name == name and skill.is_package and skill.source:
                 return export(skill.source.location, name, Path(file))

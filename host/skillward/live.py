@@ -76,11 +76,11 @@ class Live:
                 policy = policy or (load_policy(self.policy.file) if self.policy.file else self.policy)
                 self.error = None
                 self._swap_in(policy, before)
-            except PolicyError as error:
+            except (PolicyError, OSError) as error:
                 if self.error != str(error):
                     _log.error("the last good policy stays in force: %s", error)
                 self.error = str(error)
-                with suppress(PolicyError):
+                with suppress(PolicyError, OSError):
                     self._swap_in(self.policy, before)
             self._seen = self._marks(self.policy) | seen
             changed = before.offer() != self.path.router.offer()

@@ -9,6 +9,7 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,16 +142,26 @@ def _value(key: str, raw: str) -> Any:
     if is_text and (_PLAIN.fullmatch(raw) or (key == "description" and not raw.lstrip().startswith(tuple("\"'|>")))):
         return raw.strip()
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.events import AliasEvent
 
-    # Aliases can make a few lines expand without end.
-    if not re.search(r"(?:^|[\s\[{,])\*\w", raw) or not re.search(r"&\w", raw) or raw.startswith(("|", ">")):
-        try:
-            if sum(map(raw.count, "[{")) <= _MAX_NESTING:
-                value = YAML(typ="base" if is_text else "safe", pure=True).load(f"_: {raw}\n")["_"]
-                if isinstance(value, str) or not is_text:
-                    return value
-        except (YAMLError, ValueError, TypeError, RecursionError):
-            pass
+    document, yaml = f"_: {raw}\n", YAML(typ="base" if is_text else "safe", pure=True)
+    with suppress(Exception):  # its constructors raise whatever the text leads them to
+        # Aliases can make a few lines expand without end.
+        shallow = sum(map(raw.count, "[{")) <= _MAX_NESTING
+        if shallow and not ("*" in raw and any(isinstance(event, AliasEvent) for event in yaml.parse(document))):
+            value = _plain(yaml.load(document)["_"])
+            if isinstance(value, str) or not is_text:
+                return value
     text = re.sub(r"\A[|>][+-]?", "", raw.strip()).strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def _plain(value: object) -> object:
+    """As JSON can hold it. YAML has dates, sets, keys of any type, and emoji as two escapes."""
+    if isinstance(value, dict):
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if value is None or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    return str(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -31,7 +31,6 @@ def describe_package(source: Source, reader: SkillDescription) -> PluginDescript
     has_scripts = os.path.isdir(os.path.join(source.location, "scripts"))
     needs = {"level": "execute", "commands": {"allow": programs}} if has_scripts else {}
     about = About(name=manual.name, label=manual.fields.get("name"), description=manual.description)
-    fields = {name: _plain(value) for name, value in manual.fields.items()}
     return PluginDescription(
         skills=(
             replace(
@@ -40,20 +39,11 @@ def describe_package(source: Source, reader: SkillDescription) -> PluginDescript
                 settings_schema=None,
                 needs=needs,
                 manual=manual.body,
-                fields=fields,
+                fields=manual.fields,
                 notes=manual.notes,
             ),
         )
     )
-
-
-def _plain(value: object) -> object:
-    """YAML has dates, sets and keys of any type."""
-    if isinstance(value, dict):
-        return {str(_plain(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return value if value is None or type(value) in (bool, int) else str(value).encode(errors="replace").decode()
 
 
 def missing_prerequisites(details: SkillDescription, rules: SkillRules) -> Iterator[str]:

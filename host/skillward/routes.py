@@ -84,6 +84,10 @@ class Router:
 
     def unknown(self, name: str, arguments: object, party: Party) -> Result:
         """The result of a call that has no route."""
+        if name in PACKAGE_TOOLS and isinstance(arguments, Mapping):
+            for skill in self.skills:
+                if skill.error and skill.name == arguments.get("skill") and skill.name in self._policy.skills:
+                    return failed("unavailable", f"{skill.name} is broken: {skill.error}")
         if name in PACKAGE_TOOLS and (packages := {r.skill.name for r in self.offered(party) if r.skill.is_package}):
             if not isinstance(wanted := arguments.get("skill") if isinstance(arguments, Mapping) else None, str):
                 return failed("invalid_arguments", f"skill: give a skill's name; {nearest('', packages)}")

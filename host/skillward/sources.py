@@ -72,7 +72,12 @@ def sources_in(entry: Entry) -> list[Source]:
         if os.path.isfile(os.path.join(skill, "__init__.py")):
             found.append(Source("path", name, "plugin", skill, name, code=(skill,)))
         found.append(_markdown("package", name, skill, name, str(entry.folder / "libraries")))
-    return [replace(s, stored=str(entry.folder), described=entry.record.described.get(s.target)) for s in found]
+    return [
+        replace(
+            s, stored=str(entry.folder), lineage=entry.record.lineage, described=entry.record.described.get(s.target)
+        )
+        for s in found
+    ]
 
 
 def _builtin() -> Iterator[Source]:
@@ -133,7 +138,9 @@ def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
             for candidates in (modules_in(entry), filter(manual_in, sorted(map(str, Path(entry).iterdir()))))
         )
     code = {os.path.basename(path).removesuffix(".py"): os.path.realpath(path) for path in paths}
-    mentions = cache(lambda module: code.keys() & _words(code[module]))
+    # A link to elsewhere can be a plugin, but is nothing that its neighbours may read.
+    neighbours = {module: path for module, path in code.items() if os.path.dirname(path) == among}
+    mentions = cache(lambda module: neighbours.keys() & _words(code[module]))
     for path, (module, location) in zip(paths, code.items(), strict=False):
         if among is None or not (module.startswith("_") or module.endswith(".so")):
             # Of its neighbours, only those that it names count as its own, so an edit restarts no stranger.
@@ -141,7 +148,13 @@ def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
             for name in used:
                 used += sorted(mentions(name).difference(used))
             source = Source(
-                "path", os.path.relpath(path, policy.folder), module, location, module, among, tuple(code.values())
+                "path",
+                os.path.relpath(path, policy.folder),
+                module,
+                location,
+                module,
+                among,
+                tuple({**neighbours, module: location}.values()),
             )
             yield _as_it_is_now(source, [code[name] for name in used])
     for path in manuals:
@@ -169,10 +182,15 @@ def _as_it_is_now(source: Source, paths: Sequence[str]) -> Source:
     files = list(_own_files(paths))
     source = replace(source, stamp=stamp(files), watched=tuple(paths))
     with suppress(OSError):
-        python = [file for file in files if file.endswith(".py") and os.path.isfile(file)]
+        python = [file for file in files if file.endswith(".py") and _is_own_file(file)]
         if sum(map(os.path.getsize, python)) <= _MAX_SNAPSHOT:
             return replace(source, snapshot=tuple((file, Path(file).read_bytes()) for file in python))
     return source
+
+
+def _is_own_file(path: str) -> bool:
+    """The host must not read for a plugin what a link of the plugin's points at."""
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _own_files(paths: Iterable[str]) -> Iterator[str]:
@@ -183,6 +201,6 @@ def _words(path: str) -> set[str]:
     words: set[str] = set()
     for file in _own_files([path]):
         with suppress(OSError):
-            if file.endswith(".py") and os.path.isfile(file):
+            if file.endswith(".py") and _is_own_file(file):
                 words.update(re.findall(r"(?:import|from|,|[\"'])\s*(\w+)", Path(file).read_text(errors="replace")))
     return words

@@ -67,8 +67,8 @@ class Watch:
                 self._stopped.wait(_QUIET / 1000)
                 self._seen = self._survey()[0], self._seen[1]
             except Exception:
-                _log.exception("plugins are no longer watched for changes")
-                return
+                _log.exception("a change could not be taken up; trying again in a minute")
+                self._stopped.wait(60)
 
 
 def _is_real_folder(path: str) -> bool:

@@ -18,7 +18,7 @@ class Source(Struct, frozen=True):
     """Where a plugin's code is. Finding this out runs none of it."""
 
     kind: Kind
-    name: str  # what a grant binds to: a distribution, or a path from the policy's folder
+    name: str  # a distribution, or a path from the policy's folder
     target: str  # `module` or `module:Class`
     location: str  # the file or folder of its top-level module
     title: str  # what to call it while its skills are unknown
@@ -32,6 +32,12 @@ class Source(Struct, frozen=True):
     site: str | None = None  # packages of its own, which come before the host's
     described: str | None = None  # a digest of what it told a model when it was installed
     problem: str | None = None  # why it must not be loaded
+    lineage: str = ""  # the same for an installed package and all its upgrades, and for no stranger of that name
+
+    @property
+    def binding(self) -> str:
+        """What its grant and its state belong to."""
+        return f"{self.name}@{self.lineage}" if self.lineage else self.name
 
 
 class Load(Struct, frozen=True):

@@ -208,3 +208,16 @@ def test_the_policy_is_never_taken_from_the_working_directory(project, monkeypat
     assert enabled() == ["files"]
     monkeypatch.setenv("SKILLWARD_POLICY", "policy.toml")
     assert enabled() == ["shell"]
+
+
+def test_a_plugins_links_get_it_nothing(project):
+    secret = project.write("secret.py", "'canary'")
+    project.plugin(
+        "p/__init__", "@skill('p')\nclass P:\n    @tool\n    def go(self, path: str): return __loader__.get_data(path)"
+    )
+    links = [project.root / "skills/p/inner.py", project.root / "skills/_beside.py"]
+    for link in links:
+        link.symlink_to(secret)
+    host = project.host({"p": {}})
+    for link in links:
+        refusal(host.call("p_go", {"path": str(link)}), "denied")

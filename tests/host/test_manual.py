@@ -91,3 +91,13 @@ def test_an_edit_leaves_the_rest_as_written(read, tmp_path):
     read("---\n# mine\nname: a\ndescription: >\n  old\nhint: [x] y\ngone: 1\n---\nBody\n")
     edited = with_fields(tmp_path / "SKILL.md", {"description": "New: text", "gone": None, "license": "MIT"})
     assert edited == "---\n# mine\nname: a\ndescription: 'New: text'\nhint: [x] y\nlicense: MIT\n---\nBody\n"
+
+
+@pytest.mark.parametrize(
+    "raw",
+    ["!!bool maybe", '!!int ""', "&-a [*-a]", "[&-0 [x], [*-0, *-0]]", "0x" + "f" * 5000],
+    ids=lambda raw: raw[:12],
+)
+def test_a_value_that_trips_yaml_stays_text(read, raw):
+    manual = read(f'---\ndescription: "\\ud83d\\ude00 hi"\nx: {raw}\n---\n')
+    assert (manual.description, manual.fields["x"]) == ("\U0001f600 hi", raw)

@@ -300,3 +300,46 @@ for line in sys.stdin:
     assert 9 in outcomes
     project.host({})
     assert stored(project) == (1, 1) and not os.listdir(project.home / "tmp")
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_stranger_of_the_same_name_inherits_no_grant(project, damaged):
+    ours, theirs = (project.write(f"{folder}/SKILL.md", manual("pdf", folder)).parent for folder in ("ours", "theirs"))
+    project.host({}).install(ours)
+    host = project.host({"pdf": {"base_path": "ws"}})
+    if damaged:
+        (project.home / "installed/pdf/skill/extra").touch()
+        host.reload()
+        assert "have changed" in refusal(host.call("use_skill", {"skill": "pdf"}), "unavailable")
+    host.remove("pdf")
+    assert not host.policy.skills["pdf"].enabled
+    host.install(theirs)
+    host.enable("pdf")
+    assert "belongs to" in refusal(host.call("use_skill", {"skill": "pdf"}), "unavailable")
+    host.remove("pdf")
+    host.install(ours)
+    host.enable("pdf")
+    value(host.call("use_skill", {"skill": "pdf"}))
+
+
+def test_an_identical_copy_from_elsewhere_does_not_become_the_origin(project):
+    host, first, copy = project.host({}), project.write("first.md", manual("a")), project.write("copy.md", manual("a"))
+    host.install(first)
+    host.install(copy)
+    with pytest.raises(InstallError, match="installed already"):
+        host.install(project.write("copy.md", manual("a", "Changed.")))
+
+
+def test_an_upgrade_keeps_edits_and_names_the_changed_files(project):
+    host = project.host({})
+    host.install(project.write("a/SKILL.md", manual("a")).parent)
+    host.edit("a", {"description": "Mine."})
+    project.write("a/new.txt")
+    assert host.install(project.root / "a").installed[0].changed == ["new.txt"]
+    assert host.skill("a").details.about.description == "Mine."
+
+
+def test_a_project_file_that_links_outside_is_not_read(project):
+    os.mkfifo(project.root / "pipe")
+    with pytest.raises(InstallError, match="leads outside"):
+        project.host({}).install(zipped({"setup.py": "", "pyproject.toml": (str(project.root / "pipe"),)}))

@@ -130,3 +130,14 @@ def test_mcp_clients_are_told(project, mode):
             assert (await client.call_tool("a_renamed")).content[0].text == '["new",1]'
 
     asyncio.run(main())
+
+
+def test_a_plugin_that_drops_a_tool_does_not_block_other_changes(project):
+    for name in "ab":
+        counter(project, name, name)
+    rules = {"a": {"tools": {"go": {"timeout": "1s"}}}}
+    host = project.host(rules | {"b": {}})
+    counter(project, "a", "a", "renamed")
+    project.policy(rules | {"b": {"enabled": False}})
+    refusal(host.call("b_go"), "not_found")
+    assert "has no such tool" in refusal(host.call("a_renamed"), "unavailable")

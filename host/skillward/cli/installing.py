@@ -1,6 +1,8 @@
 """`install`, `upgrade`, `remove`, `edit` and `export`."""
 
 import json
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,9 +52,12 @@ def _shown(candidate: "Candidate") -> Iterator[str]:
             for name, version in record.packages.items()
             if before.packages.get(name) != version
         )
+        more = f" and {len(candidate.changed) - 10} more" * (len(candidate.changed) > 10)
+        yield f"  changed: {', '.join(candidate.changed[:10]) or 'no file'}{more}"
+        yield from [f"  your edits of {', '.join(before.edits)} are dropped"] * bool(before.edits and not record.edits)
         yield from ["  its tools, or what they tell a model, have changed"] * (before.described != record.described)
     for skill in candidate.skills:
-        if skill.manual:
+        if skill.manual is not None:
             yield f"  instructions {skill.about.name}: {skill.about.description:.300}"
         else:
             for tool in skill.tools:
@@ -127,6 +132,8 @@ def upgrade(name: str, yes: bool, as_json: bool) -> None:
 @json_option
 def remove(name: str, yes: bool, as_json: bool) -> None:
     """Delete an installed package, and turn its skills off. What they stored in their state folders stays."""
+    if not yes and sys.stdin.isatty():
+        click.confirm(f"Delete {name}?", abort=True, err=True)
     with open_host() as host, _refusals():
         package = host.remove(name)
     say_json({"removed": package}) if as_json else say(f"Removed {package}.")
@@ -149,7 +156,14 @@ def edit(name: str, pairs: tuple[str, ...]) -> None:
 @json_option
 def export(name: str, file: Path | None, as_json: bool) -> None:
     """Write a SKILL.md package as a zip that installs again. FILE defaults to SKILL.zip."""
+    from skillward.home import Home
+    from skillward.installing.store import Store
+
     with open_host() as host, _refusals():
         file = file or Path(f"{host.skill(name).name}.zip")
         host.export(name, file)
-    say_json({"file": str(file)}) if as_json else say(f"Wrote {file}.")
+        source = host.skill(name).source
+        entry = Store(Home()).get(source.name) if source and source.stored else None
+    added = entry.record.requirements if entry else ()
+    advice = f" Install it with {shlex.join(f'--with={wanted}' for wanted in added)}." * bool(added)
+    say_json({"file": str(file), "requirements": added}) if as_json else say(f"Wrote {file}.{advice}")

@@ -14,6 +14,7 @@ import sysconfig
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -81,6 +82,16 @@ def versions_in(folder: Path) -> dict[str, str]:
     return dict(sorted((found.name, found.version) for found in importlib.metadata.distributions(path=[str(folder)])))
 
 
+def read_project(folder: Path) -> dict[str, Any]:
+    """A project's pyproject.toml, if it has one of its own. Raises ValueError."""
+    file = folder / "pyproject.toml"
+    if not file.is_file() or not file.resolve().is_relative_to(folder):
+        return {}
+    if file.stat().st_size > 1_000_000:
+        raise ValueError("it is larger than 1MB")
+    return tomllib.loads(file.read_text("utf-8-sig"))
+
+
 def build_wheel(project: Path, scratch: Path, policy: Policy, progress: Callable[[str], object]) -> Path:
     """Run a project's build back end behind the wall, with no network. It gets a copy, which it may change."""
     from skillward.host import Host
@@ -89,12 +100,7 @@ def build_wheel(project: Path, scratch: Path, policy: Policy, progress: Callable
     work, tools = scratch / "build", scratch / "tools"
     copy_folder(project, work / "source")
     try:
-        declared = (
-            tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
-            if (project / "pyproject.toml").exists()
-            else {}
-        )
-        system = msgspec.convert(declared.get("build-system", {}), _BuildSystem)
+        system = msgspec.convert(read_project(project).get("build-system", {}), _BuildSystem)
     except ValueError as error:
         raise InstallError(f"its pyproject.toml is not valid: {error}") from None
     tools.mkdir()

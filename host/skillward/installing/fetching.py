@@ -55,7 +55,7 @@ def fetch(given: Given, scratch: Path) -> Fetched:
     if _GIT.fullmatch(text) or _FORGE.fullmatch(text):
         return _from_git(text, origin, scratch)
     if text.startswith(("https://", "http://", "file://")):
-        return _from_file(_download(text, scratch), origin.partition("?")[0], scratch)
+        return _from_file(_download(text, scratch), origin, scratch)
     if isinstance(given, str) and is_requirement(text):
         return Fetched(text, None)
     raise InstallError(f"{origin} does not exist, and is not a URL or the name of a package")

@@ -5,9 +5,8 @@ import os
 import re
 import shutil
 import tomllib
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,12 +15,12 @@ import msgspec
 from skillward.discovery import Discovery
 from skillward.home import Home
 from skillward.installing import environments, fetching, unpacking
-from skillward.installing.store import PYTHON, Entry, InstallError, Record, Store
+from skillward.installing.store import PYTHON, Entry, InstallError, Record, Store, same_origin
 from skillward.manual import manual_in, read_manual, with_fields
 from skillward.packages import missing_prerequisites
 from skillward.plans import Launchers, Planner
 from skillward.sources import GROUPS, distribution_name, sources_in
-from skillward.stamps import files_in
+from skillward.stamps import content_hash
 from skillward.vetting import spoken_digest
 from skillward_plugins.description import SkillDescription
 from skillward_plugins.protocol import Load
@@ -29,7 +28,7 @@ from skillward_policies.loading import nearest
 from skillward_policies.model import Policy
 from skillward_sandbox.litter import remove_all
 
-_INLINE = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)+?)# ///$")  # PEP 723
+_INLINE = re.compile(r"^# /// script\n((?:#(?! ///$)(?: .*)?\n)*+)(# ///$)?", re.MULTILINE)  # PEP 723
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Candidate:
     skills: list[SkillDescription]
     notes: list[str]
     before: Record | None
+    changed: list[str]  # the files that differ from those of `before`
     folder: Path = field(repr=False)
 
 
@@ -79,6 +79,8 @@ class Installer:
                 fetched = fetching.fetch(given, scratch)
                 discovery = Discovery(Planner(self._policy, self._home, [], launchers), self._home)
                 for label, root in _packages(fetched, folder).items():
+                    if only and _name_of(root, label) not in (None, only):
+                        continue
                     with ExitStack() as stack:
                         try:
                             record = Record(
@@ -87,7 +89,7 @@ class Installer:
                             entry = self._stage(root, fetched, record, stack.enter_context(self._store.draft()))
                             if only in (None, entry.record.name):
                                 self._accept(self._examine(entry, discovery), outcome, replace, confirm)
-                        except (InstallError, ValueError) as error:
+                        except (InstallError, ValueError, OSError) as error:
                             outcome.refused[label] = str(error)
         except OSError as error:
             raise InstallError(str(error)) from None
@@ -123,7 +125,9 @@ class Installer:
                     raise ValueError("its grant is bound to its name; export it, rename it, and install that")
             except ValueError as error:
                 raise InstallError(f"{name} cannot be changed so: {error}") from None
-            self._store.commit(folder, old.record, replace=True)
+            self._store.commit(
+                folder, msgspec.structs.replace(old.record, edits={**old.record.edits, **fields}), replace=True
+            )
         self._store.sweep()
 
     def remove(self, name: str) -> None:
@@ -142,10 +146,16 @@ class Installer:
         (scratch := folder / "scratch").mkdir()
         name, wanted = record.name, fetched.origin if root is None else str(root) if root.is_file() else None
         if root and root.is_dir():
+            unpacking.refuse_escapes(root)
             if file := manual_in(root):
                 unpacking.copy_folder(root, folder / "skill", skip=[".git"])
                 unpacking.refuse_escapes(folder / "skill")
-                name = read_manual(manual_in(folder / "skill") or file, os.path.basename(record.name)).name
+                file = manual_in(folder / "skill") or file
+                name = read_manual(file, os.path.basename(record.name)).name
+                old = self._store.get(name)
+                if old and old.record.edits and same_origin(old.record, record):
+                    record = msgspec.structs.replace(record, edits=old.record.edits)
+                    Path(file).write_text(with_fields(file, record.edits), encoding="utf-8")
                 self._add_libraries(folder, record.requirements, scratch)
             if not file or _declares_plugin(root):
                 wanted = str(environments.build_wheel(root, scratch, self._policy, self._progress))
@@ -168,7 +178,11 @@ class Installer:
         """One folder of packages for each set of dependencies that a script declares inline."""
         declared = {"": tuple(extra)}
         for script in (folder / "skill").rglob("*.py"):
-            if script.is_file() and (block := _INLINE.search(script.read_text("utf-8-sig", errors="replace"))):
+            if (
+                script.is_file()
+                and (block := _INLINE.search(script.read_text("utf-8-sig", errors="replace")))
+                and block[2]
+            ):
                 name = str(script.relative_to(folder / "skill"))
                 try:
                     listed = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])).get("dependencies", [])
@@ -204,7 +218,14 @@ class Installer:
                 described[source.target] = spoken_digest(plugin)
         before = self._store.get(entry.record.name)
         record = msgspec.structs.replace(entry.record, described=described)
-        return Candidate(record, skills, notes, before.record if before else None, entry.folder)
+        return Candidate(
+            record,
+            skills,
+            notes,
+            before.record if before else None,
+            _changed(before, entry) if before else [],
+            entry.folder,
+        )
 
     def _accept(
         self, candidate: Candidate, outcome: Installation, replace: bool, confirm: Callable[[Candidate], bool]
@@ -215,6 +236,17 @@ class Installer:
             raise InstallError("not installed, since that was not agreed to; pass --yes to agree")
         self._store.commit(candidate.folder, candidate.record, replace=replace)
         outcome.installed.append(candidate)
+
+
+def _changed(old: Entry, new: Entry) -> list[str]:
+    def hashes(entry: Entry) -> set[tuple[str, str]]:
+        files = [file for file in entry.files() if not re.search(r"\.dist-info/|/__pycache__/", file)]
+        return {
+            (os.path.relpath(file, entry.folder).partition("/")[2], content_hash(str(entry.folder), [file]))
+            for file in files
+        }
+
+    return sorted({name for name, _ in hashes(old) ^ hashes(new)})
 
 
 def _packages(fetched: fetching.Fetched, folder: str | None) -> dict[str, Path | None]:
@@ -237,23 +269,18 @@ def _packages(fetched: fetching.Fetched, folder: str | None) -> dict[str, Path |
     return found or {fetched.title: top}
 
 
+def _name_of(root: Path | None, label: str) -> str | None:
+    """The name of a plain SKILL.md package, which can be told without staging it."""
+    with suppress(ValueError, OSError):
+        if root and (file := manual_in(root)) and not _declares_plugin(root):
+            return read_manual(file, os.path.basename(label)).name
+    return None
+
+
 def _declares_plugin(project: Path) -> bool:
     """Many a SKILL.md has a pyproject.toml beside it that is only for its scripts."""
     try:
-        points = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))["project"]["entry-points"]
+        points = environments.read_project(project)["project"]["entry-points"]
         return any(group in points for group in GROUPS)
     except (OSError, ValueError, KeyError, TypeError):
         return False
-
-
-def export(folder: str, name: str, target: Path) -> None:
-    """Write a SKILL.md package as a zip that installs again. An existing file is never overwritten."""
-    with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for path in files_in([folder]):
-            member = f"{name}/{os.path.relpath(path, folder)}"
-            if os.path.islink(path):
-                info = zipfile.ZipInfo(member)
-                info.external_attr = os.lstat(path).st_mode << 16
-                archive.writestr(info, os.readlink(path))
-            elif os.path.isfile(path) and not {".git", "__pycache__"}.intersection(member.split("/")):
-                archive.write(path, member)

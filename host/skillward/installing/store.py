@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import msgspec
 
-from skillward.home import Home, folder_name, write_whole
+from skillward.home import Home, digest, folder_name, write_whole
 from skillward.stamps import content_hash, files_in, stamp
 from skillward_sandbox.litter import remove_all
 
@@ -39,6 +39,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     packages: dict[str, str] = {}  # the version of each Python package
     python: str | None = None  # which they were installed for
     described: dict[str, str] = {}  # for each entry point, a digest of what it tells a model
+    edits: dict[str, Any] = {}  # the operator's changes to its frontmatter, which an upgrade keeps
+    lineage: str = ""
     sha256: str = ""
 
 
@@ -110,21 +112,19 @@ class Store:
 
     def commit(self, folder: Path, record: Record, *, replace: bool) -> None:
         """One from elsewhere replaces a package only if asked to, because it would inherit the grant."""
-        entry = Entry(folder, record)
-        record = msgspec.structs.replace(record, sha256=content_hash(str(folder), entry.files()))
-        (folder / "record.json").write_bytes(msgspec.json.encode(record))
-        (folder / "link").symlink_to(f"../store/{folder.name}")
+        sha256 = content_hash(str(folder), Entry(folder, record).files())
         with held(self._versions, alone=True):
-            if not replace and (old := self.get(record.name)) and old.record.sha256 != record.sha256:
-                self.refuse_stranger(old.record, record)
+            old = self.get(record.name)
+            if old and not replace and not same_origin(old.record, record):
+                if old.record.sha256 == sha256:
+                    return
+                origin = old.record.origin or "bytes"
+                raise InstallError(f"{record.name} is installed already, from {origin}; replace it with --replace")
+            lineage = old.record.lineage if old else digest(_unpinned(record.origin) if record.origin else sha256)[:16]
+            record = msgspec.structs.replace(record, sha256=sha256, lineage=lineage)
+            (folder / "link").symlink_to(f"../store/{folder.name}")
+            (folder / "record.json").write_bytes(msgspec.json.encode(record))
             os.replace(folder / "link", self.links / folder_name(record.name))
-
-    @staticmethod
-    def refuse_stranger(old: Record, new: Record) -> None:
-        if new.origin is None or _unpinned(old.origin or "") != _unpinned(new.origin):
-            raise InstallError(
-                f"{old.name} is installed already, from {old.origin or 'bytes'}; replace it with --replace"
-            )
 
     def remove(self, name: str) -> None:
         (self.links / folder_name(name)).unlink()
@@ -148,8 +148,18 @@ class Store:
             remove_all(str(folder))
 
 
+def same_origin(old: Record, new: Record) -> bool:
+    return bool(old.origin and new.origin) and _unpinned(old.origin or "") == _unpinned(new.origin or "")
+
+
 def _unpinned(origin: str) -> str:
     """Another version from the same index, repository or folder of wheels is an upgrade."""
     if origin.endswith(".whl"):
         return re.sub(r"-[^/]*\Z", "", origin)
-    return re.sub(r"@[^/]*\Z", "", origin) if "/" in origin else re.sub(r"[^\w.-].*", "", origin)
+    return (
+        re.sub(r"@[^/#]*(?=#|\Z)", "", origin)
+        if origin.startswith("git")
+        else origin
+        if "/" in origin
+        else re.sub(r"[^\w.-].*", "", origin)
+    )

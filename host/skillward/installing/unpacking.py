@@ -1,4 +1,4 @@
-"""Copying a stranger's archive or folder, within limits, so that nothing lands or points outside."""
+"""Archives and folders: copying a stranger's so that nothing lands or points outside, and writing one."""
 
 import os
 import re
@@ -39,6 +39,8 @@ def unpack(archive: Path, target: Path) -> None:
         else:
             with tarfile.open(archive) as tar:
                 _write(map(partial(_tar_member, tar), tar), target, most)
+    except (FileExistsError, NotADirectoryError):
+        raise InstallError("the archive has a folder whose name exists as a file or a link too") from None
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InstallError(f"the archive cannot be read: {error!s:.200}") from None
 
@@ -116,3 +118,16 @@ def refuse_escapes(folder: Path) -> None:
         spelled = os.path.normpath(os.path.join(os.path.dirname(os.path.relpath(path, folder)), os.readlink(path)))
         if spelled.startswith(("/", "..")) or not Path(os.path.realpath(path)).is_relative_to(folder):
             raise InstallError(f"the link {os.path.relpath(path, folder)!r} leads outside the package")
+
+
+def export(folder: str, name: str, target: Path) -> None:
+    """Write a SKILL.md package as a zip that installs again. An existing file is never overwritten."""
+    with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in files_in([folder]):
+            member = f"{name}/{os.path.relpath(path, folder)}"
+            if os.path.islink(path):
+                info = zipfile.ZipInfo(member)
+                info.external_attr = os.lstat(path).st_mode << 16
+                archive.writestr(info, os.readlink(path))
+            elif os.path.isfile(path) and not {".git", "__pycache__"}.intersection(member.split("/")):
+                archive.write(path, member)
