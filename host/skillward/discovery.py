@@ -53,7 +53,9 @@ class Discovery:
         orders = [Load(source, in_template=False) for source in sources]
         for source, plugin in zip(sources, self.describe(orders, retry_broken=retry_broken), strict=True):
             key = source.location, source.target
-            if not plugin.error:
+            if key in self._last_good and (source.location, b"") in source.snapshot:  # caught in the middle of a save
+                source, plugin = self._last_good[key]
+            elif not plugin.error:
                 self._last_good[key] = source, plugin
             elif key in self._last_good and not source.stored:
                 note = f"its last good version runs, because the edited one does not load:\n{plugin.error}"

@@ -104,8 +104,10 @@ class SkillWorker:
         return failed(code, f"{tool.name} did not finish: {reason}")
 
     def release(self) -> None:
-        self._ended = self._ended or ("cancelled", "its conversation was closed")
-        self._worker.kill() if self.link.busy else self._worker.release()
+        dead = self.link.fault is not None  # its callers have yet to learn why
+        if not dead:
+            self._ended = self._ended or ("cancelled", "its conversation was closed")
+        self._worker.kill() if dead or self.link.busy else self._worker.release()
 
     def _stop(self, call: int, exchange: Exchange) -> bytes:
         """Cancel a call; kill the worker unless that leaves nothing running. Returns the partial result."""

@@ -273,3 +273,16 @@ def test_work_in_a_pool_that_start_made_ends_with_its_timeout(project):
     )
     refusal(project.host({"pool": {"base_path": "ws"}}).call("pool_work"), "timeout")
     assert len(working_in(project.ws)) == 1
+
+
+def test_a_crash_is_still_a_crash_when_another_call_has_replaced_the_worker(project):
+    host = project.anything()
+
+    async def main():
+        value(await host.acall("any_run", {"code": ""}))
+        doomed = asyncio.create_task(host.acall("any_run", {"code": "import os; os._exit(7)"}))
+        await asyncio.sleep(0)
+        eventually(lambda: run(host, "").ok)  # the loop stands still, so `doomed` hears last
+        return await doomed
+
+    assert "status 7" in refusal(asyncio.run(main()), "crashed")

@@ -141,3 +141,12 @@ def test_a_plugin_that_drops_a_tool_does_not_block_other_changes(project):
     project.policy(rules | {"b": {"enabled": False}})
     refusal(host.call("b_go"), "not_found")
     assert "has no such tool" in refusal(host.call("a_renamed"), "unavailable")
+
+
+def test_a_file_that_is_empty_in_the_middle_of_a_save_changes_nothing(project):
+    counter(project, "a", "old")
+    host = project.host({"a": {}})
+    value(host.call("a_go"))
+    project.write("skills/a.py", "")
+    host.reload()
+    assert value(host.call("a_go")) == ["old", 2]
