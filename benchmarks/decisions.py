@@ -15,8 +15,8 @@ RULES = {
     "deny_commands": (["git push", "rm -rf"], ["git task{0}", "git status --option{0}", "rm --option{0} path{0}"]),
     "allow_hosts": (["*.api.test:443", "10.0.0.0/8"], ["h{0}.api.test", "*.d{0}.test", "eu.api.test:1{0}"]),
     "deny_hosts": (["bad.api.test"], ["x{0}.api.test", "10.9.{1}.{2}"]),
-    "read": (["/work"], ["/work{0}", "/data/{0}/files"]),
-    "deny": (["/work/**/.env"], ["/work/**/*.x{0}", "/work/src/d{0}/*.py", "/work/**/key{0}*"]),
+    "read": (["/project"], ["/project{0}", "/data/{0}/files"]),
+    "deny": (["/project/**/.env"], ["/project/**/*.x{0}", "/project/src/d{0}/*.py", "/project/**/key{0}*"]),
 }
 QUESTIONS = {
     "git status": lambda grant: grant.judge_command("git status"),
@@ -25,8 +25,8 @@ QUESTIONS = {
     "find . -name '*.pyc' -exec rm {} +": lambda grant: grant.judge_command("find . -name '*.pyc' -exec rm {} +"),
     "connect to eu.api.test:443": lambda grant: grant.hosts.judge("eu.api.test", 443, "10.1.1.1"),
     "connect to other.test:80": lambda grant: grant.hosts.judge("other.test", 80),
-    "read /work/src/app/main.py": lambda grant: grant.judge_path("/work/src/app/main.py", write=False),
-    "read /work/src/.env": lambda grant: grant.judge_path("/work/src/.env", write=False),
+    "read /project/src/app/main.py": lambda grant: grant.judge_path("/project/src/app/main.py", write=False),
+    "read /project/src/.env": lambda grant: grant.judge_path("/project/src/.env", write=False),
     "read /etc/hostname": lambda grant: grant.judge_path("/etc/hostname", write=False),
 }
 

@@ -82,7 +82,7 @@ class Live:
                 self.error = str(error)
                 with suppress(PolicyError, OSError):
                     self._swap_in(self.policy, before)
-            self._seen = self._marks(self.policy) | seen
+            self._seen = {path: seen.get(path, mark) for path, mark in self._marks(self.policy).items()}
             changed = before.offer() != self.path.router.offer()
         for listener in list(self.listeners) if changed else ():
             try:
@@ -102,8 +102,7 @@ class Live:
         self._lock, self._launchers = threading.RLock(), Launchers()
         self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
         self.path.runner = self._runner = LocalRunner(self.services)
-        if self._watch:  # its thread is gone. The first call starts another, for most forks never make one
-            self._watch, self._seen = None, self._seen | {"/": None}
+        self._watch = None  # its thread is gone. The first call starts another, since most forks never make one
 
     def _load(self, policy: Policy, known: Iterable[str]) -> tuple[list[Source], Planner, Router]:
         sources = find_sources(policy, self._store, installed=self._installed)
@@ -129,15 +128,14 @@ class Live:
 
     def _outdated(self) -> bool:
         """Asked before each call, so that a narrowed grant never has to wait for the watcher."""
-        for path, mark in self._seen.items():  # noqa: SIM110 (a generator would slow every call)
+        for path, mark in self._seen.items():
             if _mark(path) != mark:
                 return True
-        return False
+        return self._watch is None
 
     def _refresh(self) -> None:
         with self._lock:
             if self._outdated():
-                self._seen.pop("/", None)
                 self.reload()
             if self._watch is None and not self._closed:
                 self._start_watching()

@@ -79,6 +79,5 @@ def catalog_text(skills: Iterable[Skill], *, inline: bool) -> str:
             f"## Skill: {name}\n{details.about.description}\n\n{details.manual}" for name, details in packages
         )
     lines = [f"- {name}: {details.about.description:.{MAX_DESCRIPTION}}" for name, details in packages]
-    return "\n".join(
-        ["## Skills", "When a task fits one of these, call use_skill with its name first.", *lines]
-    ) * bool(lines)
+    heading = ["## Skills", "When a task fits one of these, call use_skill with its name first."]
+    return "\n".join(heading + lines) if lines else ""

@@ -131,11 +131,7 @@ class Relay:
     def _connect(self, egress: Egress, request: HttpRequest) -> socket.socket:
         problem: OSError = OSError(f"{request.host} has no address")
         for address in [request.host] if parse_address(request.host) else egress.look_up(request.host):
-            is_local = (parsed := parse_address(address)) and parsed.is_loopback
-            is_local = is_local and (
-                request.host == "localhost" or parse_address(request.host) or request.port in self._grant.secret_ports
-            )
-            if not request.tls and not is_local and egress.judge(address, request.port).allowed:
+            if not request.tls and not self._is_local(request, address) and egress.judge(address, request.port).allowed:
                 raise _Refused("denied", f"a secret is not sent in the clear: use https://{spell(request.host, 443)}")
             try:
                 connection = egress.connect(address, request.port, wait=True)
@@ -145,6 +141,14 @@ class Relay:
             connection.settimeout(_PATIENCE)
             return self._tls.wrap_socket(connection, server_hostname=request.host) if request.tls else connection
         raise problem
+
+    def _is_local(self, request: HttpRequest, address: str) -> bool:
+        """Loopback, where the policy's checks keep every skill from being the one who listens."""
+        parsed = parse_address(address)
+        if not (parsed and parsed.is_loopback):
+            return False
+        named = request.host == "localhost" or parse_address(request.host) is not None
+        return named or request.port in self._grant.secret_ports
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
