@@ -66,7 +66,9 @@ def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, r
                 key=key,
                 notes=(*details.notes, *missing_prerequisites(details, rules)),
             )
-            yield _under(skill, rules, digest(setting, about.name, key, source.location, source.target, source.stamp))
+            barred = sorted(policy.secret_ports()) if rules.hosts.listen else []
+            identity = digest(setting, barred, about.name, key, source.location, source.target, source.stamp)
+            yield _under(skill, rules, identity)
 
 
 def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:

@@ -22,7 +22,7 @@ from skillward_plugins.protocol import HttpRefusal, HttpRequest, HttpResponse
 from skillward_policies.grant import Grant
 from skillward_policies.hosts import names_host, parse_address, spell
 from skillward_policies.secrets import BrokeredSecret
-from skillward_sandbox.egress import Egress
+from skillward_sandbox.egress import Egress, given_to_a_skill
 from skillward_sandbox.handles import Unavailable
 
 _AT_ONCE = 8  # each holds its request and its response in the host's memory
@@ -138,6 +138,9 @@ class Relay:
             except OSError as error:
                 problem = problem if problem.errno else error
                 continue
+            if not request.tls and given_to_a_skill(request.port):  # before a reload made it a secret's port
+                connection.close()
+                raise _Refused("denied", f"a skill listens on port {request.port}, so no secret is sent there")
             connection.settimeout(_PATIENCE)
             return self._tls.wrap_socket(connection, server_hostname=request.host) if request.tls else connection
         raise problem

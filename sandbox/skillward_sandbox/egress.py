@@ -35,6 +35,7 @@ _FREE_REFUSALS = 200  # and then one a second
 # A name that may not be looked up gets an address from here. Its refusal then comes at `connect`,
 # with a port to record.
 _STAND_INS = ipaddress.IPv4Network("198.19.0.0/20")
+_serving: set["Egress"] = set()  # one for each template that is alive
 
 
 def resolve(name: str) -> Sequence[str]:
@@ -43,6 +44,11 @@ def resolve(name: str) -> Sequence[str]:
     except socket.gaierror:
         return []
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+def given_to_a_skill(port: int) -> bool:
+    """Whether a skill that still runs has listened on this port, under whichever policy it was started."""
+    return any(port in egress._listeners for egress in _serving.copy())
 
 
 class Egress:
@@ -65,7 +71,9 @@ class Egress:
     def serve(self, gate: socket.socket) -> None:
         """Answer a warden until it has gone."""
         began, asked = monotonic(), 0
-        with gate:
+        with gate, ExitStack() as stack:
+            _serving.add(self)
+            stack.callback(_serving.discard, self)
             while (message := socket.recv_fds(gate, 8192, 1))[0]:
                 if (asked := asked + 1) > MAX_RATE:
                     sleep(max(0, began + 1 - monotonic()))
@@ -169,10 +177,10 @@ class Egress:
             server.bind((address, port))
             if server.getsockname()[1] in self._grant.secret_ports:
                 raise OSError(errno.EADDRINUSE, "")
-            server.listen(1024)
             address, port = str(parse_address(address)), server.getsockname()[1]
             self._obey(spell(address, port), Decision(True, "hosts.listen", f"listen on {spell(address, port)}"))
             self._listeners[port] = address, os.fstat(server.fileno()).st_ino
+            server.listen(1024)  # last, so that whoever gets through to it finds it noted
             on_failure.pop_all()
         return server
 

@@ -1,5 +1,6 @@
 import secrets
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import keyring
@@ -11,7 +12,7 @@ import servers
 from skillward.relay import Relay
 from skillward_plugins.protocol import HttpRequest
 from skillward_policies.decision import Decision
-from support import ANYTHING, refusal, run, value, working_in
+from support import ANYTHING, eventually, refusal, run, value, working_in
 
 # The secret is sent in two halves, which are compared apart, so the search itself never holds it.
 SEARCH = """
@@ -230,6 +231,24 @@ def test_no_skill_can_listen_where_a_secret_is_sent(project, secret):
     assert "in use" in refusal(
         run(host, f"import socket; socket.create_server(('127.0.0.1', {stopped.port}))"), "tool_error"
     )
+
+
+def test_a_skill_that_listened_before_the_secret_was_added_does_not_get_it(project, secret):
+    project.options["watch"] = False
+    project.write("skills/sender.py", ANYTHING.replace("NAME", "sender"))
+    listening = {"level": "write", "base_path": "ws", "hosts": {"listen": True}}
+    host = project.anything(**listening)
+    listen = "import socket; server = socket.create_server(('127.0.0.1', 0)); result = server.getsockname()[1]"
+    port = value(run(host, listen))
+    with ThreadPoolExecutor() as pool:
+        overheard = pool.submit(run, host, "open('began', 'w'); result = server.accept()[0].recv(4096).decode()")
+        eventually((project.ws / "began").exists)
+        project.policy({"any": listening, "sender": brokered(SimpleNamespace(port=port))})
+        host.reload()
+        sent = run(host, f"ctx.http.get('http://127.0.0.1:{port}', timeout=2)", "sender_run")
+        assert value(overheard.result()) == ""
+    assert "a skill listens" in refusal(sent, "denied")
+    assert "NameError" in refusal(run(host, "server"), "tool_error")  # it was restarted, which frees the port
 
 
 def test_a_secrets_file_that_is_yet_to_come_stops_the_skill_that_could_read_it(walled, server):
