@@ -47,8 +47,7 @@ def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skil
 
 def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
     # What shapes every skill's wall, beside its own table.
-    secret_files = [source.file for source in policy.secret_sources() if source.file]
-    setting = digest(policy.wall, policy.plugins, policy.files, secret_files)
+    setting = digest(policy.wall, policy.plugins, policy.files, policy.secret_files())
     unnamed = policy.rules()
     for source, plugin in discovery.usable(sources, retry_broken=retry_broken):
         if plugin.error:

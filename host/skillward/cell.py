@@ -66,16 +66,17 @@ class Cell:
         secret = {name: hand_over(value) for name, value in rules.env.items() if name not in plain}
         identity = skill.details.about.id or skill.name
         state = ("state", folder_name(source.binding), folder_name(identity))
+        shared_state = home.folder(*state)
         self._start = Start(
             0,
             "package" if skill.is_package else skill.name,
             fill_in(rules.config, hand_over),
             grant,
-            str(home.folder(*state)),
+            str(shared_state),
             secret,
         )
 
-        own_state = home.folder(*state, party.caller.folder) if party else home.folder(*state)
+        own_state = home.folder(*state, party.caller.folder) if party else shared_state
         plan, self.carve_outs = planner.plan(grant, skill.load, own_state, plain)
         relay = Relay(grant, list(rules.secrets.values()), services.vault, user)
         egress = Egress(grant, services.resolver, partial(services.audit.connection, grant, user), relay.serve)

@@ -46,13 +46,13 @@ def check(policy: Policy, skills: Sequence[Skill], planner: Planner, vault: Vaul
             findings.append(Finding(severity, skill.name, skill.error.strip()))
         elif skill.status == "enabled":
             try:
-                findings += [Finding("warning", skill.name, message) for message in _try(skill, policy, planner, vault)]
+                findings += [Finding("warning", skill.name, message) for message in _try(skill, planner, vault)]
             except (Unavailable, OSError) as error:
                 findings.append(Finding("error", skill.name, str(error)))
     return list(dict.fromkeys(findings))
 
 
-def _try(skill: Skill, policy: Policy, planner: Planner, vault: Vault) -> Iterator[str]:
+def _try(skill: Skill, planner: Planner, vault: Vault) -> Iterator[str]:
     """Take every step of starting a skill, short of starting it."""
     assert skill.key and skill.rules and skill.load
     for source in skill.rules.secret_sources:

@@ -29,7 +29,7 @@ class Granter:
     def __init__(self, policy: Policy, home: Home, sources: Sequence[Source]) -> None:
         self._policy, self._home, self._sources = policy, home, sources
         self.untrusted = policy.writable_folders()
-        self._secret_files = [source.file for source in policy.secret_sources() if source.file]
+        self._secret_files = policy.secret_files()
 
     def hidden(self) -> frozenset[str]:
         return frozenset(map(os.path.realpath, [str(self._home.root), *self._secret_files]))

@@ -17,7 +17,7 @@ import msgspec
 from skillward.grants import Granter, limits_of
 from skillward.home import Home
 from skillward_plugins.protocol import Load, Source
-from skillward_policies.grant import Grant
+from skillward_policies.grant import Grant, reaches
 from skillward_policies.model import Policy
 from skillward_policies.paths import within_any
 from skillward_policies.protections import ALWAYS_NEEDED, NAMESPACES_FIX, Machine, Protection, missing
@@ -99,7 +99,7 @@ class Planner:
             raise Unavailable(f"this machine cannot enforce {', '.join(lacking)}: {fixes}")
 
         own = source.target if source.kind == "builtin" else None
-        shells = ["bash", "sh"] if own == _RUNS_SHELLS and grant.level in ("execute", "admin") else []
+        shells = ["bash", "sh"] if own == _RUNS_SHELLS and reaches(grant.level, "execute") else []
         programs = Programs(grant, [*grant.commands.programs, *shells], self._granter.untrusted)
         # Where the host is told to find its certificates, a skill that connects finds them too.
         certificates = {name: os.environ[name] for name in _CERTIFICATES.split() if connects and name in os.environ}

@@ -42,10 +42,9 @@ class Router:
         return self._enabled[agent]
 
     def find(self, name: str, arguments: object, party: Party) -> Route | None:
-        if name in PACKAGE_TOOLS:
-            skill = arguments.get("skill") if isinstance(arguments, Mapping) else None
-            name = f"{name} {skill}" if isinstance(skill, str) else name
-        return (self._routes.get(party.view) or self._view(party)).get(name)
+        if name in PACKAGE_TOOLS and (package := _package_in(arguments)) is not None:
+            name = f"{name} {package}"
+        return self._view(party).get(name)
 
     def offered(self, party: Party) -> list[Route]:
         """A route for each tool that this caller may call. One that packages share comes once for each."""
@@ -70,11 +69,7 @@ class Router:
     def _view(self, party: Party) -> dict[str, Route]:
         if (routes := self._routes.get(party.view)) is None:
             roles = frozenset(party.caller.roles)
-            skills = [
-                s
-                for s in self._enabled.get(party.agent, ())
-                if s.rules and s.rules.audience in ("both", party.audience)
-            ]
+            skills = [skill for skill in self._enabled.get(party.agent, ()) if _is_for(skill, party)]
             routes = self._routes[party.view] = {
                 f"{tool.name} {skill.name}" if skill.is_package else tool.name: self._route(skill, tool, roles)
                 for skill in skills
@@ -84,14 +79,8 @@ class Router:
 
     def unknown(self, name: str, arguments: object, party: Party) -> Result:
         """The result of a call that has no route."""
-        if name in PACKAGE_TOOLS and isinstance(arguments, Mapping):
-            for skill in self.skills:
-                if skill.error and skill.name == arguments.get("skill") and skill.name in self._policy.skills:
-                    return failed("unavailable", f"{skill.name} is broken: {skill.error}")
-        if name in PACKAGE_TOOLS and (packages := {r.skill.name for r in self.offered(party) if r.skill.is_package}):
-            if not isinstance(wanted := arguments.get("skill") if isinstance(arguments, Mapping) else None, str):
-                return failed("invalid_arguments", f"skill: give a skill's name; {nearest('', packages)}")
-            return failed("not_found", f"there is no skill {wanted!r:.100}; {nearest(wanted, packages)}")
+        if name in PACKAGE_TOOLS and (result := self._unknown_package(_package_in(arguments), party)) is not None:
+            return result
         for skill in sorted(self.skills, key=lambda skill: skill.status == "broken"):
             if not name.startswith(f"{skill.name}_"):
                 continue
@@ -101,8 +90,7 @@ class Router:
                 return failed("unavailable", f"{name} cannot be offered as a tool: {reason:.1000}")
             if any(tool.name == name for tool in skill.tools):
                 if skill.status == "enabled":
-                    for_others = skill.rules and skill.rules.audience not in ("both", party.audience)
-                    rule = f"skills.{skill.key}.audience" if for_others else f"agents.{party.agent}.skills"
+                    rule = f"agents.{party.agent}.skills" if _is_for(skill, party) else f"skills.{skill.key}.audience"
                     return failed(
                         "denied", f"{skill.name} is kept from this caller by {rule} in {self.label}", rule=rule
                     )
@@ -113,9 +101,29 @@ class Router:
         visible = [tool.name for tool in self.visible(party)]
         return failed("not_found", f"there is no tool {name!r:.100}; {nearest(name, visible)}")
 
+    def _unknown_package(self, wanted: str | None, party: Party) -> Result | None:
+        """None if this caller is offered no packages, and so none of their tools."""
+        for skill in self.skills:
+            if skill.error and skill.name == wanted and skill.name in self._policy.skills:
+                return failed("unavailable", f"{skill.name} is broken: {skill.error}")
+        if not (packages := {route.skill.name for route in self.offered(party) if route.skill.is_package}):
+            return None
+        if wanted is None:
+            return failed("invalid_arguments", f"skill: give a skill's name; {nearest('', packages)}")
+        return failed("not_found", f"there is no skill {wanted!r:.100}; {nearest(wanted, packages)}")
+
     def _route(self, skill: Skill, tool: Tool, roles: frozenset[str]) -> Route:
         assert skill.rules and skill.key
         rules, decision = skill.rules, judge_call(skill.rules, tool.key, tool.level, roles)
         counted = quotas(self._policy.per_user, skill.key, rules, tool.key)
         needs_approval = decision.rule.endswith("approve")
         return Route(skill, tool, skill.key, rules.isolation, rules.placeholders, decision, needs_approval, counted)
+
+
+def _package_in(arguments: object) -> str | None:
+    name = arguments.get("skill") if isinstance(arguments, Mapping) else None
+    return name if isinstance(name, str) else None
+
+
+def _is_for(skill: Skill, party: Party) -> bool:
+    return skill.rules is not None and skill.rules.audience in ("both", party.audience)

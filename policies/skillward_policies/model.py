@@ -132,6 +132,9 @@ class Policy(Table):
         tables = [*self.skills.values(), *(rules for agent in self.agents.values() for rules in agent.skills.values())]
         return [source for rules in tables for source in rules.secret_sources]
 
+    def secret_files(self) -> list[str]:
+        return [source.file for source in self.secret_sources() if source.file]
+
     def check(self) -> None:
         """Raise ValueError for rules that are each valid, and do not go together."""
         tables = {name: self.rules(name) for name in self.skills}

@@ -6,7 +6,7 @@ import re
 import shutil
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import msgspec
 from skillward.discovery import Discovery
 from skillward.home import Home
 from skillward.installing import environments, fetching, unpacking
+from skillward.installing.locating import declares_plugin, name_of, packages_in
 from skillward.installing.store import PYTHON, Entry, InstallError, Record, Store, same_origin
 from skillward.manual import manual_in, read_manual, with_fields
 from skillward.packages import missing_prerequisites
@@ -78,8 +79,8 @@ class Installer:
                 self._progress("Fetching it")
                 fetched = fetching.fetch(given, scratch)
                 discovery = Discovery(Planner(self._policy, self._home, [], launchers), self._home)
-                for label, root in _packages(fetched, folder).items():
-                    if only and _name_of(root, label) not in (None, only):
+                for label, root in packages_in(fetched, folder).items():
+                    if only and name_of(root, label) not in (None, only):
                         continue
                     with ExitStack() as stack:
                         try:
@@ -144,8 +145,12 @@ class Installer:
 
     def _stage(self, root: Path | None, fetched: fetching.Fetched, record: Record, folder: Path) -> Entry:
         (scratch := folder / "scratch").mkdir()
-        name, wanted = record.name, fetched.origin if root is None else str(root) if root.is_file() else None
-        if root and root.is_dir():
+        name, wanted = record.name, None
+        if root is None:
+            wanted = fetched.origin
+        elif root.is_file():
+            wanted = str(root)
+        elif root.is_dir():
             unpacking.refuse_escapes(root)
             if file := manual_in(root):
                 unpacking.copy_folder(root, folder / "skill", skip=[".git"])
@@ -157,7 +162,7 @@ class Installer:
                     record = msgspec.structs.replace(record, edits=old.record.edits)
                     Path(file).write_text(with_fields(file, record.edits), encoding="utf-8")
                 self._add_libraries(folder, record.requirements, scratch)
-            if not file or _declares_plugin(root):
+            if not file or declares_plugin(root):
                 wanted = str(environments.build_wheel(root, scratch, self._policy, self._progress))
         if wanted:
             self._progress("Installing its packages")
@@ -247,40 +252,3 @@ def _changed(old: Entry, new: Entry) -> list[str]:
         }
 
     return sorted({name for name, _ in hashes(old) ^ hashes(new)})
-
-
-def _packages(fetched: fetching.Fetched, folder: str | None) -> dict[str, Path | None]:
-    """The packages in what was fetched, by a label for messages."""
-    if fetched.path is None or fetched.path.is_file():
-        return {os.path.basename(fetched.origin or ""): fetched.path}
-    top = fetching.inside(fetched.path, folder or "")
-    while len(entries := list(top.iterdir())) == 1 and entries[0].is_dir() and not entries[0].is_symlink():
-        top = entries[0]
-    found: dict[str, Path | None] = {}
-    for parent, folders, _ in os.walk(top):
-        folders[:] = sorted(set(folders) - {".git", "node_modules"})
-        if manual_in(parent) or (Path(parent) == top and _declares_plugin(top)):
-            found[os.path.relpath(parent, fetched.path) if Path(parent) != fetched.path else fetched.title] = Path(
-                parent
-            )
-            folders.clear()
-    if not found and not any((top / name).exists() for name in ("pyproject.toml", "setup.py")):
-        raise InstallError("it holds no SKILL.md, and is not a Python project")
-    return found or {fetched.title: top}
-
-
-def _name_of(root: Path | None, label: str) -> str | None:
-    """The name of a plain SKILL.md package, which can be told without staging it."""
-    with suppress(ValueError, OSError):
-        if root and (file := manual_in(root)) and not _declares_plugin(root):
-            return read_manual(file, os.path.basename(label)).name
-    return None
-
-
-def _declares_plugin(project: Path) -> bool:
-    """Many a SKILL.md has a pyproject.toml beside it that is only for its scripts."""
-    try:
-        points = environments.read_project(project)["project"]["entry-points"]
-        return any(group in points for group in GROUPS)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False

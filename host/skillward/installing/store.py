@@ -156,10 +156,6 @@ def _unpinned(origin: str) -> str:
     """Another version from the same index, repository or folder of wheels is an upgrade."""
     if origin.endswith(".whl"):
         return re.sub(r"-[^/]*\Z", "", origin)
-    return (
-        re.sub(r"@[^/#]*(?=#|\Z)", "", origin)
-        if origin.startswith("git")
-        else origin
-        if "/" in origin
-        else re.sub(r"[^\w.-].*", "", origin)
-    )
+    if origin.startswith("git"):
+        return re.sub(r"@[^/#]*(?=#|\Z)", "", origin)
+    return origin if "/" in origin else re.sub(r"[^\w.-].*", "", origin)
