@@ -85,7 +85,10 @@ def test_a_worker_that_stops_reading_delays_nobody_else(project, host):
 
 def test_a_template_that_dies_is_replaced(project, host):
     value(run(host, ""))
-    min(working_in(project.ws), key=lambda process: process.pid).kill()
+    processes = working_in(project.ws)
+    min(processes, key=lambda process: process.pid).kill()
+    # A dying process loses its working directory a moment before its channel closes.
+    eventually(lambda: not any(process.is_running() for process in processes))
     eventually(lambda: not working_in(project.ws))
     assert value(run(host, "result = 2")) == 2
 
