@@ -31,14 +31,20 @@ class CallPath:
         self.refresh: Callable[[], object] = bool
 
     async def call(
-        self, name: str, arguments: object, party: Party, on_progress: OnProgress | None, waiting: Waiting
+        self,
+        name: str,
+        arguments: object,
+        party: Party,
+        on_progress: OnProgress | None,
+        waiting: Waiting,
+        route: Route | None = None,
     ) -> Result:
         began, name, user = monotonic(), str(name), party.caller.user
-        route, approved = None, False
+        approved = False
         try:
             if self.outdated():
                 await waiting.block(self.refresh)
-            if (route := self.router.find(name, arguments, party)) is None:
+            if (route := route or self.router.find(name, arguments, party)) is None:
                 result = self.router.unknown(name, arguments, party)
             elif not route.decision.allowed:
                 result = self._denied(route)

@@ -9,13 +9,11 @@ from skillward.discovery import Discovery
 from skillward.home import digest
 from skillward.packages import TOOLS as PACKAGE_TOOLS
 from skillward.packages import missing_prerequisites
-from skillward.skills import Skill, Tool
-from skillward_plugins.description import ToolDescription
+from skillward.skills import Skill, tool_under
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.loading import nearest
 from skillward_policies.model import Policy, PolicyError
 from skillward_policies.rules import SkillRules
-from skillward_policies.units import parse_duration
 
 
 def build_catalog(
@@ -73,7 +71,7 @@ def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, r
 def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:
     assert skill.details
     prefix = "" if skill.is_package else f"{skill.name}_"
-    tools = tuple(_tool(skill.name, prefix, tool, rules) for tool in skill.details.tools)
+    tools = tuple(tool_under(skill.name, prefix, tool, rules) for tool in skill.details.tools)
     return replace(skill, rules=rules, tools=tools, identity=digest(identity, rules) if skill.key else identity)
 
 
@@ -90,26 +88,6 @@ def _unshadowed(skills: list[Skill], bindings: Bindings) -> list[Skill]:
         if first is not skill and skill.source:
             kept[skill.name] = replace(first, notes=(*first.notes, f"it hides the one in {skill.source.name}"))
     return list(kept.values())
-
-
-def _tool(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules) -> Tool:
-    about = tool.about
-    key = about.id if about.id and about.id in rules.tools else about.name
-    own = rules.tools.get(key)
-    asked = parse_duration(tool.timeout) if tool.timeout else rules.timeout
-    return Tool(
-        name=prefix + about.name,
-        description="\n\n".join(filter(None, [tool.docstring, "\n".join(about.guidance())])),
-        input_schema=tool.input_schema,
-        output_schema=tool.output_schema,
-        skill=skill,
-        level=tool.level,
-        label=about.label,
-        timeout=(own and own.timeout) or min(asked, rules.timeout),
-        timeout_key="timeout" if rules.timeout <= asked and not (own and own.timeout) else f"tools.{key}.timeout",
-        method=about.name,
-        key=key,
-    )
 
 
 def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> list[Skill]:

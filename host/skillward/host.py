@@ -18,8 +18,10 @@ from skillward.home import Home
 from skillward.installing.store import InstallError, Store
 from skillward.live import Live
 from skillward.party import Party
+from skillward.result import Result, failed
 from skillward.skills import Skill
 from skillward.vault import SecretCallback
+from skillward.waiting import IN_THREAD, finish
 from skillward_policies.layering import overlay
 from skillward_policies.loading import SUFFIXES, load_policy, nearest
 from skillward_policies.model import Policy, Question
@@ -125,6 +127,15 @@ class Host(Conversation):
             if name in (skill.name, skill.key, *(tool.name for tool in skill.tools if not skill.is_package)):
                 return skill
         raise ValueError(f"there is no skill {name!r}; {nearest(name, (skill.name for skill in skills))}")
+
+    def health(self, name: str, user: str | None = None) -> Result:
+        """Start an enabled skill in a worker of its own, and run its `health` hook. Raises ValueError for no skill."""
+        skill = self.skill(name)
+        if skill.status != "enabled":
+            return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
+        route = self._router().checkup(skill)
+        with self.conversation(user) as chat:
+            return finish(self._path.call(route.tool.name, {}, chat._party, None, IN_THREAD, route))
 
     def machine(self) -> Machine:
         """What the wall is built from here."""

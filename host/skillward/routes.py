@@ -8,6 +8,7 @@ from skillward.packages import TOOLS as PACKAGE_TOOLS
 from skillward.party import Party
 from skillward.result import Result, failed
 from skillward.skills import Skill, Tool
+from skillward_plugins.protocol import HEALTH
 from skillward_policies.access import Counted, judge_call, quotas
 from skillward_policies.decision import Decision
 from skillward_policies.loading import nearest
@@ -52,6 +53,13 @@ class Router:
 
     def visible(self, party: Party) -> list[Tool]:
         return list({route.tool.name: route.tool for route in self.offered(party)}.values())
+
+    def checkup(self, skill: Skill) -> Route:
+        """The route to a skill's `health` hook, which only the operator takes."""
+        assert skill.rules and skill.key
+        rules, name = skill.rules, f"{skill.name} (health)"
+        tool = Tool(name, "", {}, None, skill.name, "read", None, rules.timeout, "timeout", HEALTH, HEALTH)
+        return Route(skill, tool, skill.key, rules.isolation, rules.placeholders, Decision(True, "enabled"), False, [])
 
     def identities(self) -> set[str]:
         return {skill.identity for skills in self._enabled.values() for skill in skills}

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from skillward_plugins.description import Schema, SkillDescription
+from skillward_plugins.description import Execution, Schema, SkillDescription, ToolDescription
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.grant import Level
 from skillward_policies.rules import SkillRules
+from skillward_policies.units import parse_duration
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Tool:
     timeout_key: str = field(repr=False)  # the key of the skill's table that would change that
     method: str = field(repr=False)  # its name within the skill
     key: str = field(repr=False)  # its name in the policy: that, or its id
+    execution: Execution = "parallel"
+    scope: str = ""
+    invalidates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +51,25 @@ class Skill:
     @property
     def source(self) -> Source | None:
         return self.load.source if self.load else None
+
+
+def tool_under(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules) -> Tool:
+    about = tool.about
+    key = about.id if about.id and about.id in rules.tools else about.name
+    own = rules.tools.get(key)
+    asked = parse_duration(tool.timeout) if tool.timeout else rules.timeout
+    return Tool(
+        name=prefix + about.name,
+        description="\n\n".join(filter(None, [tool.docstring, "\n".join(about.guidance())])),
+        input_schema=tool.input_schema,
+        output_schema=tool.output_schema,
+        skill=skill,
+        level=tool.level,
+        label=about.label,
+        timeout=(own and own.timeout) or min(asked, rules.timeout),
+        timeout_key="timeout" if rules.timeout <= asked and not (own and own.timeout) else f"tools.{key}.timeout",
+        method=about.name,
+        key=key,
+        execution=tool.execution or ("parallel" if tool.level == "read" else "sequential"),
+        scope=f"{skill}:{tool.level}",
+    )

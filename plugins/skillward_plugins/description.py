@@ -1,13 +1,14 @@
 """How a plugin describes its skills to the host, which never sees the classes themselves."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from skillward_sandbox import Level
 
 Schema = dict[str, Any]
+Execution = Literal["parallel", "sequential"]
 
 MAX_NAME = 64  # with the rule for names, this is what every model API accepts for a tool
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
@@ -45,6 +46,7 @@ class ToolDescription(Struct, frozen=True, kw_only=True):
     docstring: str
     input_schema: Schema
     output_schema: Schema | None
+    execution: Execution | None = None
 
 
 class SkillDescription(Struct, frozen=True, kw_only=True):

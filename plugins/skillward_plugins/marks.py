@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, get_args, overload
 
-from skillward_plugins.description import About, check_name
+from skillward_plugins.description import About, Execution, Schema, ToolDescription, check_name
 from skillward_sandbox import Level
 
 Class = TypeVar("Class", bound=type)
@@ -28,6 +28,7 @@ class Details(TypedDict, total=False):
 class SkillMark:
     about: About
     needs: dict[str, Any]
+    stateful: bool | None
 
 
 @dataclass(frozen=True)
@@ -35,20 +36,44 @@ class ToolMark:
     about: About
     level: Level
     timeout: str | None
+    execution: Execution | None
+
+    def describe(self, docstring: str, takes: Schema, gives: Schema | None) -> ToolDescription:
+        return ToolDescription(
+            about=self.about,
+            level=self.level,
+            timeout=self.timeout,
+            execution=self.execution,
+            docstring=docstring,
+            input_schema=takes,
+            output_schema=gives,
+        )
 
 
 @overload
 def skill(name: Class, /) -> Class: ...
 @overload
 def skill(
-    name: str | None = None, *, needs: Mapping[str, Any] | None = None, **details: Unpack[Details]
+    name: str | None = None,
+    *,
+    needs: Mapping[str, Any] | None = None,
+    stateful: bool | None = None,
+    **details: Unpack[Details],
 ) -> Callable[[Class], Class]: ...
-def skill(name: Any = None, *, needs: Mapping[str, Any] | None = None, **details: Unpack[Details]) -> Any:
+def skill(
+    name: Any = None,
+    *,
+    needs: Mapping[str, Any] | None = None,
+    stateful: bool | None = None,
+    **details: Unpack[Details],
+) -> Any:
     """Mark a class as a skill.
 
     Args:
         name: Defaults to the name of the class.
         needs: Permissions to request, in the policy's own keys. A request grants nothing.
+        stateful: Whether a caller must be told when it loses its memory. By default, if the instance has
+            attributes beside its settings and its logger.
         details: `id` stays the same across a rename. `label` and `description` (by default the docstring)
             are for operators. `purpose`, `usage` and `guardrails` are for the model: one string, or several.
     """
@@ -57,7 +82,7 @@ def skill(name: Any = None, *, needs: Mapping[str, Any] | None = None, **details
 
     def mark(cls: Class) -> Class:
         about = _about(cls.__name__ if name is None else name, inspect.cleandoc(cls.__doc__ or ""), details)
-        setattr(cls, _MARK, SkillMark(about, dict(needs or {})))
+        setattr(cls, _MARK, SkillMark(about, dict(needs or {}), stateful))
         return cls
 
     return mark
@@ -67,30 +92,52 @@ def skill(name: Any = None, *, needs: Mapping[str, Any] | None = None, **details
 def tool(name: Method, /) -> Method: ...
 @overload
 def tool(
-    name: str | None = None, *, level: Level = "read", timeout: str | None = None, **details: Unpack[Details]
+    name: str | None = None,
+    *,
+    level: Level = "read",
+    timeout: str | None = None,
+    execution: Execution | None = None,
+    **details: Unpack[Details],
 ) -> Callable[[Method], Method]: ...
-def tool(name: Any = None, *, level: Level = "read", timeout: str | None = None, **details: Unpack[Details]) -> Any:
+def tool(
+    name: Any = None,
+    *,
+    level: Level = "read",
+    timeout: str | None = None,
+    execution: Execution | None = None,
+    **details: Unpack[Details],
+) -> Any:
     """Mark a method as a tool. Its signature gives the schemas, and its docstring goes to the model.
 
     Args:
         name: Defaults to the name of the method. Callers see it after the skill's: `skill_name`.
         level: The tool is hidden unless the policy gives the skill this level.
         timeout: Such as "5s". It can shorten the policy's timeout, and never lengthen it.
+        execution: In a batch, a "sequential" tool runs alone, in its turn. That is the default above level read.
         details: As for `skill`.
     """
     if callable(name):
         return tool()(name)
+    marker = tool_marker(level, timeout, execution, **details)
+
+    def mark(method: Method) -> Method:
+        setattr(getattr(method, "__func__", method), _MARK, marker(method.__name__ if name is None else name))
+        return method
+
+    return mark
+
+
+def tool_marker(
+    level: Level = "read", timeout: str | None = None, execution: Execution | None = None, **details: Unpack[Details]
+) -> Callable[[str], ToolMark]:
+    """Checks a tool's options. What it returns makes the mark, given the tool's name."""
     if level not in get_args(Level):
         raise ValueError(f"a tool's level is one of {', '.join(get_args(Level))}, not {level!r}")
     if not isinstance(timeout, str | None):
         raise TypeError(f'a timeout needs its unit, as in "5s"; {timeout!r} has none')
-
-    def mark(method: Method) -> Method:
-        about = _about(method.__name__ if name is None else name, "", details)
-        setattr(getattr(method, "__func__", method), _MARK, ToolMark(about, level, timeout))
-        return method
-
-    return mark
+    if execution not in (None, *get_args(Execution)):
+        raise ValueError(f'a tool\'s execution is "parallel" or "sequential", not {execution!r}')
+    return lambda name: ToolMark(_about(name, "", details), level, timeout, execution)
 
 
 def skill_mark(value: object) -> SkillMark | None:

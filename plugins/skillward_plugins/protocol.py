@@ -10,6 +10,7 @@ from skillward_sandbox.frames import Message
 
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
+HEALTH = "(health)"  # in place of a tool's name: the skill's own check
 
 Kind = Literal["builtin", "package", "path"]
 

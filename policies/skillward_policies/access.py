@@ -1,9 +1,9 @@
 """Who may call which tool, and how much."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from skillward_policies.decision import Decision
+from skillward_policies.decision import Decision, table_of
 from skillward_policies.grant import Level, reaches
 from skillward_policies.rules import Quota, SkillRules
 
@@ -27,6 +27,11 @@ def judge_call(rules: SkillRules, tool: str, level: Level, roles: Set[str] | Non
     return Decision(True, "enabled", action)
 
 
+def covers(scopes: Iterable[str], scope: str) -> bool:
+    """`files` covers `files:read`, and all else beneath it."""
+    return any(f"{scope}:".startswith(f"{held}:") for held in scopes)
+
+
 @dataclass(frozen=True, slots=True)
 class Counted:
     """A quota that a call counts against. `prefix` is where its keys are in the policy."""
@@ -38,7 +43,7 @@ class Counted:
 
 def quotas(everywhere: Quota, skill: str, rules: SkillRules, tool: str) -> list[Counted]:
     found = [Counted("per_user", everywhere, True)]
-    for prefix, table in ((f"skills.{skill}", rules), (f"skills.{skill}.tools.{tool}", rules.tools.get(tool))):
+    for prefix, table in ((table_of(skill), rules), (f"{table_of(skill)}.tools.{tool}", rules.tools.get(tool))):
         if table:
             found += [Counted(prefix, table, False), Counted(f"{prefix}.per_user", table.per_user, True)]
     return [counted for counted in found if counted.quota.rate_limit or counted.quota.max_concurrent]

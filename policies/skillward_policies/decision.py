@@ -5,6 +5,12 @@ from dataclasses import dataclass
 # A key of a skill's table, and the value to set or add there: ("hosts.allow", "example.com:443").
 Want = tuple[str, str]
 
+APPLICATION = "(application)"  # stands where a skill's key would, for the application's own tools
+
+
+def table_of(skill: str) -> str:
+    return "application" if skill == APPLICATION else f"skills.{skill}"
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -22,8 +28,9 @@ class Decision:
 
     def explain(self, skill: str, policy: str) -> str:
         """The decision in one sentence: who may or may not do what, and where that is set."""
-        reason = (self.reason or "allowed by {rule}").replace("{rule}", f"skills.{skill}.{self.rule} in {policy}")
-        return f"{skill} {'may' if self.allowed else 'may not'} {self.action}: {reason}"
+        reason = (self.reason or "allowed by {rule}").replace("{rule}", f"{table_of(skill)}.{self.rule} in {policy}")
+        who = "the application" if skill == APPLICATION else skill
+        return f"{who} {'may' if self.allowed else 'may not'} {self.action}: {reason}"
 
 
 def format_size(size: float) -> str:

@@ -22,7 +22,7 @@ class Table(BaseModel):
     @classmethod
     def _empty(cls, value: object) -> object:
         """YAML reads a key with nothing under it as null. For these, null would mean no limit at all."""
-        for name in ("roles", "rate_limit", "max_concurrent"):
+        for name in ("roles", "scopes", "rate_limit", "max_concurrent"):
             if isinstance(value, dict) and name in cls.model_fields and value.get(name, "") is None:
                 raise ValueError(f"{name} has no value; give it one, or remove the key")
         return {} if value is None else value

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from skillward_policies.commands import CommandRules
-from skillward_policies.decision import Decision, format_size
+from skillward_policies.decision import Decision, format_size, table_of
 from skillward_policies.hosts import HostRules
 from skillward_policies.paths import Patterns, within_any
 
@@ -79,7 +79,7 @@ class Grant:
         else:
             counted = key in ("max_processes", "max_threads", "max_open_files")
             amount = str(value) if counted else format_size(value)
-        return f"{self.skill} passed its limit of {amount}: see skills.{self.skill}.{key} in {self.policy}"
+        return f"{self.skill} passed its limit of {amount}: see {table_of(self.skill)}.{key} in {self.policy}"
 
     def judge_path(self, path: str, *, write: bool) -> Decision:
         """Judge a path whose links are resolved. The kernel enforces the same answer."""

@@ -44,7 +44,10 @@ def overlay(under: T, over: Table, *, add: bool = True) -> T:
             return tuple(dict.fromkeys(old + new)) if name != "tests" else old + new
         return new
 
-    changes = {name: merge(name, getattr(under, name), getattr(over, name)) for name in over.model_fields_set}
+    changes = {name: getattr(over, name) for name in over.model_fields_set}
+    changes |= {
+        name: merge(name, getattr(under, name), changes[name]) for name in changes.keys() & under.model_fields_set
+    }
     return under.model_copy(update=changes)
 
 
@@ -100,6 +103,8 @@ def _narrows(rules: SkillRules, name: str, value: Any) -> bool:
             if not set(CommandRules(value).programs) <= set(commands.programs):
                 return False
             return all(rule in rules.commands.allow or commands.judge_argv(shlex.split(rule)).allowed for rule in value)
+        case "calls":
+            return set(value) <= set(rules.calls)
         case "hosts.allow":
             return all(rule in rules.hosts.allow or covers_host(rules.hosts.allow, rule) for rule in value)
     return name in _ADDED or (name in _STRICTER and value == _STRICTER[name])

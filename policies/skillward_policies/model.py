@@ -12,6 +12,7 @@ from skillward_policies.layering import narrow, overlay, preset
 from skillward_policies.paths import fixed_part
 from skillward_policies.rules import Defaults, Quota, SkillRules
 from skillward_policies.secrets import SecretSource
+from skillward_policies.serving import Application, Attachments, Audit, Console, Conversations, Token
 
 SUBJECTS = ("call", "command", "read", "write", "host")
 
@@ -28,6 +29,7 @@ class Agent(Table):
             json_schema_input_type=list[str] | dict[str, SkillRules],
         ),
     ] = key({}, "The profile's skills: a list of names, or tables that narrow and configure them.")
+    application: tuple[str, ...] = key((), "The application's own tools that it has.")
 
 
 class Question(Table):
@@ -80,6 +82,12 @@ class Policy(Table):
     skills: dict[str, SkillRules] = key({})
     per_user: Quota = key({})
     agents: dict[str, Agent] = key({})
+    application: Application = key({})
+    conversations: Conversations = key({})
+    attachments: Attachments = key({})
+    tokens: dict[str, Token] = key({})
+    audit: Audit = key({})
+    console: Console = key({})
     tests: tuple[Example, ...] = key(())
     wall: WallRules = key({})
 
@@ -130,7 +138,7 @@ class Policy(Table):
 
     def secret_sources(self) -> list[SecretSource]:
         tables = [*self.skills.values(), *(rules for agent in self.agents.values() for rules in agent.skills.values())]
-        return [source for rules in tables for source in rules.secret_sources]
+        return [*(source for rules in tables for source in rules.secret_sources), *self.tokens.values()]
 
     def secret_files(self) -> list[str]:
         return [source.file for source in self.secret_sources() if source.file]
@@ -157,6 +165,11 @@ class Policy(Table):
                 except ValueError as error:
                     raise ValueError(f"{place}.{error}") from None
                 _check_skill(place, rules)
+        for name, token in self.tokens.items():
+            if token.agent is not None and token.agent not in self.agents:
+                raise ValueError(f"tokens.{name}.agent: there is no such profile; add [agents.{token.agent}]")
+        if self.console.edit and not (self.console.edit in self.plugins and os.path.isdir(self.console.edit)):
+            raise ValueError("console.edit: name a folder that `plugins` lists")
 
 
 def _check_skill(place: str, rules: SkillRules) -> None:

@@ -96,6 +96,7 @@ class SkillRules(Defaults):
         {}, "Environment variables. A value may be a secret."
     )
     config: dict[str, Setting] = key({}, "Settings for the skill's constructor. A value may be a secret.")
+    calls: tuple[str, ...] = key((), "The application's tools that it may call, as its own caller.")
     secrets: dict[str, BrokeredSecret] = key({})
     tools: dict[str, ToolRules] = key({})
 

@@ -151,3 +151,29 @@ def test_the_author_api_loads_nothing_of_the_host():
         "import sys; from skillward import tool; print([m for m in sys.modules if m.startswith(('skillward.', 'mcp'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_health_runs_the_hook_in_a_worker_of_its_own(project):
+    project.plugin(
+        "checked",
+        """
+        @skill("well")
+        class Well:
+            async def health(self, ctx: Context) -> str:
+                return f"fine for {ctx.user}"
+
+        @skill("ill")
+        class Ill:
+            def health(self):
+                raise OSError("no back end")
+
+        @skill("quiet")
+        class Quiet: ...
+        """,
+    )
+    host = project.host({"well": {}, "ill": {}, "quiet": {}})
+    assert value(host.health("well", "u1")) == "fine for u1"
+    assert "no back end" in refusal(host.health("ill"), "tool_error")
+    assert "no check of its own" in value(host.health("quiet"))
+    assert "disabled" in refusal(host.health("files"), "unavailable")
+    refusal(host.call("well (health)"), "not_found")

@@ -2,15 +2,16 @@
 
 import inspect
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
-from skillward_plugins.description import SkillDescription, ToolDescription
-from skillward_plugins.marks import SkillMark, ToolMark, tool_marks
-from skillward_plugins.protocol import Start
+from skillward_plugins.description import SkillDescription
+from skillward_plugins.marks import SkillMark, ToolMark, tool_marker, tool_marks
+from skillward_plugins.protocol import HEALTH, Start
 from skillward_plugins.results import SkillError
 from skillward_plugins.schemas import schema_of
 from skillward_plugins.signature import Signature, explain, members
@@ -39,9 +40,10 @@ class LoadedSkill:
                 self.tools[name] = LoadedTool(attribute, tool, Signature(getattr(cls, attribute), skip_self=plain))
             except Exception as error:
                 self._rejected[name] = str(error)
+        self.callable = self.tools | {HEALTH: self._health()}
         hooks = (getattr(cls, name, None) for name in ("start", "stop"))
         self.is_async = any(map(inspect.iscoroutinefunction, hooks)) or any(
-            tool.signature.is_async for tool in self.tools.values()
+            tool.signature.is_async for tool in self.callable.values()
         )
         self._loggers, self._settings = _constructor_needs(cls)
 
@@ -49,24 +51,34 @@ class LoadedSkill:
         """`start` or `stop`, unless the skill has none, or offers a tool by that name."""
         return None if name in tool_marks(self.cls) else getattr(instance, name, None)
 
+    def keeps_state(self, instance: object) -> bool:
+        if self._mark.stateful is not None:
+            return self._mark.stateful
+        given = (
+            logging.Logger,
+            *(self._settings[1:] if self._settings and not is_typeddict(self._settings[1]) else ()),
+        )
+        return not all(isinstance(value, given) for value in getattr(instance, "__dict__", {}).values())
+
+    def _health(self) -> LoadedTool:
+        """The hook is called as a tool is. Without a usable one, having started is all that can be shown."""
+        mark = tool_marker()("health")
+        with suppress(Exception):
+            if hook := self.hook(self.cls, "health"):
+                plain = inspect.isfunction(inspect.getattr_static(self.cls, "health"))
+                return LoadedTool("health", mark, Signature(hook, skip_self=plain))
+        return LoadedTool("", mark, Signature(_started, skip_self=False))
+
+    def method(self, instance: object, tool: LoadedTool) -> Any:
+        return getattr(instance, tool.attribute) if tool.attribute else _started
+
     def describe(self) -> SkillDescription:
         tools, rejected = [], dict(self._rejected)
         for name, tool in self.tools.items():
             try:
-                docstring, takes, gives = tool.signature.describe()
+                tools.append(tool.mark.describe(*tool.signature.describe()))
             except Exception as error:
                 rejected[name] = str(error)
-                continue
-            tools.append(
-                ToolDescription(
-                    about=tool.mark.about,
-                    level=tool.mark.level,
-                    timeout=tool.mark.timeout,
-                    docstring=docstring,
-                    input_schema=takes,
-                    output_schema=gives,
-                )
-            )
         return SkillDescription(
             about=self._mark.about,
             tools=tuple(tools),
@@ -92,6 +104,10 @@ class LoadedSkill:
         elif start.config:
             raise SkillError(f"it takes no settings, but {where} sets {', '.join(start.config)}")
         return self.cls(**arguments)
+
+
+def _started() -> str:
+    return "It starts, and has no check of its own."
 
 
 def _constructor_needs(cls: type) -> tuple[list[str], tuple[str, type] | None]:

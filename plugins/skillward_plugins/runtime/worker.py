@@ -71,7 +71,7 @@ class Worker:
     def _on_readable(self, loop: asyncio.AbstractEventLoop) -> None:
         self._receive()
         queue = self._queue
-        while queue and isinstance(call := queue[0], Call) and self._skill.tools[call.tool].signature.is_async:
+        while queue and isinstance(call := queue[0], Call) and self._skill.callable[call.tool].signature.is_async:
             queue.popleft()
             self._call(call)
         if queue:
@@ -127,7 +127,7 @@ class Worker:
         self._instance = None  # so that files which it holds are flushed
 
     def _call(self, call: Call) -> None:
-        tool = self._skill.tools[call.tool]
+        tool = self._skill.callable[call.tool]
         context = Context(self._start, call, self._report) if tool.signature.context_names else None
         self._open.add(call.id)
         if tool.signature.is_async and self._loop:
@@ -159,7 +159,7 @@ class Worker:
         arguments = tool.signature.bind(call.arguments)
         for name in tool.signature.context_names:
             arguments[name] = context
-        return getattr(self._instance, tool.attribute)(**arguments)
+        return self._skill.method(self._instance, tool)(**arguments)
 
     def _frame(self, answer: Answer) -> bytearray:
         frame = frames.encode(answer)
