@@ -7,9 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from skillward.approvals import LATER as LATER
     from skillward.approvals import Approval as Approval
+    from skillward.approvals import NoSuchApproval as NoSuchApproval
     from skillward.approvals import ask_terminal as ask_terminal
+    from skillward.attachments import Attachment as Attachment
+    from skillward.attachments import AttachmentError as AttachmentError
+    from skillward.attachments import NoSuchFile as NoSuchFile
+    from skillward.batches import ToolCall as ToolCall
     from skillward.conversation import Conversation as Conversation
+    from skillward.conversations import NoSuchConversation as NoSuchConversation
+    from skillward.events import CallEvent as CallEvent
     from skillward.host import Host as Host
     from skillward.installing.store import InstallError as InstallError
     from skillward.result import Error as Error
@@ -18,6 +26,7 @@ if TYPE_CHECKING:
     from skillward.skills import Tool as Tool
     from skillward_plugins import CommandResult as CommandResult
     from skillward_plugins import Context as Context
+    from skillward_plugins import File as File
     from skillward_plugins import Image as Image
     from skillward_plugins import Page as Page
     from skillward_plugins import SkillError as SkillError
@@ -33,12 +42,16 @@ _HOMES = {
     name: module
     for module, names in {
         "skillward.skills": "Skill Tool",
-        "skillward.approvals": "Approval ask_terminal",
+        "skillward.approvals": "LATER Approval NoSuchApproval ask_terminal",
+        "skillward.attachments": "Attachment AttachmentError NoSuchFile",
+        "skillward.batches": "ToolCall",
+        "skillward.conversations": "NoSuchConversation",
+        "skillward.events": "CallEvent",
         "skillward.conversation": "Conversation",
         "skillward.host": "Host",
         "skillward.installing.store": "InstallError",
         "skillward.result": "Error Result",
-        "skillward_plugins": "CommandResult Context Image Page SkillError ToolResult hookimpl skill tool",
+        "skillward_plugins": "CommandResult Context File Image Page SkillError ToolResult hookimpl skill tool",
         "skillward_policies.loading": "load_policy",
         "skillward_policies.model": "Policy PolicyError",
     }.items()

@@ -16,9 +16,24 @@ class Approval:
     arguments: dict[str, Any]
     user: str | None
     conversation: str
+    id: str | None = None  # once it has been put off,
+    asked: float | None = None  # and when that was, as `time.time` has it
 
 
-Approver = Callable[[Approval], bool | Awaitable[bool]]
+class NoSuchApproval(LookupError):
+    """It never was, has expired, or is another conversation's. Nobody is told which."""
+
+
+class Later:
+    """As an approver, or as its answer: the call returns `approval_required`, and waits in the state folder."""
+
+    def __call__(self, approval: Approval) -> "Later":
+        return self
+
+
+LATER = Later()
+
+Approver = Callable[[Approval], bool | Later | Awaitable[bool | Later]]
 
 _terminal = threading.Lock()
 

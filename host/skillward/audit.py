@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
+from time import monotonic
 from typing import Any, BinaryIO
 
 import msgspec
 
 from skillward.home import Home
-from skillward.result import Error
+from skillward.result import Result
+from skillward.ticket import Ticket
 from skillward.vault import Vault
-from skillward_plugins.protocol import Caller
 from skillward_policies.decision import Decision, Want
 from skillward_policies.grant import Grant
 from skillward_policies.masking import Mask
@@ -40,6 +41,9 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     rule: str | None = None
     want: Want | None = None
     policy: str | None = None
+    id: str | None = None
+    via: str | None = None
+    replayed: bool = False
 
 
 class AuditLog:
@@ -50,34 +54,46 @@ class AuditLog:
         self._path, self._policy, self._vault = home.audit, policy, vault
         self._file = self._open()
 
-    def call(
-        self,
-        tool: str,
-        skill: str | None,
-        caller: Caller,
-        arguments: object,
-        error: Error | None,
-        seconds: float,
-        approved: bool,
-    ) -> None:
-        mask = self._vault.mask(caller.user)
-        record = Record(
-            VERSION,
-            datetime.now(UTC),
-            "call",
-            caller.user,
-            error.code if error else "ok",
-            _shorten(error.message, _MAX_MESSAGE, mask) if error else None,
-            _shorten(tool, _MAX_TEXT, mask),
-            caller.conversation,
-            _bounded(arguments, [_MAX_VALUES], mask),
-            round(seconds * 1000, 3),
-            approved,
-            skill=skill,
-        )
+    def ready(self) -> None:
+        """Asked before a call that has no `started` record."""
+
+    def started(self, ticket: Ticket) -> None:
+        record = self._about(ticket, "start", "started")
+        record.id = ticket.id
+        self._append(record)
+
+    def call(self, ticket: Ticket, result: Result) -> None:
+        error, mask = result.error, self._vault.mask(ticket.party.caller.user)
+        record = self._about(ticket, "call", error.code if error else "ok")
+        record.duration_ms, record.approved = round((monotonic() - ticket.began) * 1000, 3), ticket.approved
+        record.id, record.replayed = ticket.id if ticket.announced else None, result.replayed
         if error:
+            record.message = _shorten(error.message, _MAX_MESSAGE, mask)
             self._add_rule(record, error.rule, error.want, mask)
         self._append(record)
+
+    def event(
+        self,
+        event: str,
+        user: str | None,
+        outcome: str,
+        message: str | None,
+        tool: str | None = None,
+        skill: str | None = None,
+    ) -> None:
+        """An approval, an install or a change of policy."""
+        text = message and _shorten(message, _MAX_MESSAGE, self._vault.mask(user))
+        self._append(Record(VERSION, datetime.now(UTC), event, user, outcome, text, tool, skill=skill))
+
+    def _about(self, ticket: Ticket, event: str, outcome: str) -> Record:
+        caller = ticket.party.caller
+        mask = self._vault.mask(caller.user)
+        name, arguments = _shorten(ticket.name, _MAX_TEXT, mask), _bounded(ticket.arguments, [_MAX_VALUES], mask)
+        record = Record(
+            VERSION, datetime.now(UTC), event, caller.user, outcome, None, name, caller.conversation, arguments
+        )
+        record.skill, record.via = ticket.route.key if ticket.route else None, ticket.via
+        return record
 
     def connection(self, grant: Grant, user: str | None, address: str, decision: Decision) -> None:
         mask = self._vault.mask(user)

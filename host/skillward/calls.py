@@ -3,133 +3,278 @@
 import copy
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from skillward.approvals import Approval
+from skillward import wire
+from skillward.application import Application
+from skillward.approvals import LATER, Approval
+from skillward.attachments import Files, NoSuchFile
 from skillward.audit import AuditLog
-from skillward.party import Party
+from skillward.conversations import Conversations
+from skillward.events import CallEvent
+from skillward.ledger import Ledger
 from skillward.quotas import Quotas
-from skillward.result import Error, Result, failed, masked
+from skillward.receipts import Receipts, fingerprint, keyed_id
+from skillward.result import Result, failed, masked
 from skillward.routes import Route, Router
 from skillward.runner import Runner
+from skillward.ticket import OnProgress, Ticket
 from skillward.vault import Vault
-from skillward.waiting import Waiting
-from skillward.workers import OnProgress
+from skillward_plugins.file import File
+from skillward_policies.decision import APPLICATION, table_of
+from skillward_sandbox.handles import Unavailable
 
 _log = logging.getLogger("skillward")
 
 
 class CallPath:
-    def __init__(self, router: Router, runner: Runner, audit: AuditLog, vault: Vault) -> None:
-        self.router, self.runner = router, runner
-        self._audit, self._vault = audit, vault
-        self._quotas = Quotas()
+    def __init__(self, router: Router, runner: Runner, audit: AuditLog, vault: Vault, ledger: Ledger) -> None:
+        self.router, self.runner, self.audit, self._vault, self.ledger = router, runner, audit, vault, ledger
+        self.application = Application(ledger.home, lambda: self.router.policy)
+        self.conversations = Conversations(ledger, lambda: self.router.policy.conversations.retention)
+        self.receipts = Receipts(ledger, lambda: self.router.policy.conversations)
+        self.files = Files(ledger, self.conversations)
+        self.quotas = Quotas(ledger, str(router.policy.file))
+        self.listeners: list[Callable[[CallEvent], object]] = []
         # A host that follows its policy's file puts its own here.
         self.outdated: Callable[[], bool] = bool
         self.refresh: Callable[[], object] = bool
 
-    async def call(
-        self,
-        name: str,
-        arguments: object,
-        party: Party,
-        on_progress: OnProgress | None,
-        waiting: Waiting,
-        route: Route | None = None,
-    ) -> Result:
-        began, name, user = monotonic(), str(name), party.caller.user
-        approved = False
+    async def call(self, ticket: Ticket) -> Result:
+        ticket.follow = self.call
+        (running := ticket.party.presence.running).add(ticket)
         try:
+            if self.listeners:
+                self._tell(ticket, None)
             if self.outdated():
-                await waiting.block(self.refresh)
-            if (route := route or self.router.find(name, arguments, party)) is None:
-                result = self.router.unknown(name, arguments, party)
-            elif not route.decision.allowed:
-                result = self._denied(route)
-            elif (named := _named(arguments)) is None:
-                result = failed("invalid_arguments", "the arguments must be an object that gives each by its name")
-            elif route.quotas and (full := self._quotas.enter(route.quotas, user, began)):
-                message = f"{name} is limited by {full[0]} in {self.router.label} to {full[1]}"
-                result = failed("rate_limited", message, rule=full[0])
-            else:
-                try:
-                    refusal = None
-                    if route.needs_approval:
-                        arguments, refusal = await self._approve(route, named, party, waiting)
-                        named, approved = arguments, refusal is None
-                    reporter = on_progress and partial(self._report, on_progress, user)
-                    result = refusal or await self.runner.run(route, named, party, reporter, waiting)
-                finally:
-                    if route.quotas:
-                        self._quotas.leave(route.quotas, user)
+                await ticket.waiting.block(self.refresh)
+            try:
+                result = await self._attempt(ticket)
+            except _Refused as refused:
+                result = masked(refused.result, self._vault.mask(ticket.party.caller.user))
         except BaseException as error:
-            outcome = Error("cancelled", f"the caller stopped waiting ({type(error).__name__})")
-            self._record(name, route, party, arguments, outcome, began, approved)
+            self._record(ticket, failed("cancelled", f"the caller stopped waiting ({type(error).__name__})"))
             raise
+        finally:
+            running.discard(ticket)
+            if ticket.claim:
+                ticket.claim.release()
+        return self._record(ticket, result)
+
+    async def _attempt(self, ticket: Ticket) -> Result:
+        """Raises `_Refused` unless the tool is run."""
+        user, route = ticket.party.caller.user, self._authorise(ticket)
+        try:
+            if ticket.key is not None or ticket.approval:
+                await self._claim(ticket, route)
+            if route.quotas and (full := self.quotas.enter(route.quotas, user, count=not ticket.approved)):
+                message = f"{ticket.name} is limited by {full[0]} in {self.router.label} to {full[1]}"
+                raise _Refused(failed("rate_limited", message, rule=full[0]))
+        except OSError as error:
+            raise _unavailable(ticket, error) from None
+        try:
+            await self._prepare(ticket, route)
+            result = await (self.application if route.key == APPLICATION else self.runner).run(route, ticket)
+        except Unavailable as error:
+            if ticket.claim:
+                _quietly(ticket, ticket.claim.withdraw)
+            raise _Refused(failed("unavailable", f"{route.skill.name} cannot run: {error}")) from None
+        finally:
+            if route.quotas:
+                self.quotas.leave(route.quotas, user)
+
+        if ticket.cancelled and result.error:
+            result = failed("cancelled", f"{ticket.name} was cancelled")
         if mask := self._vault.mask(user):
             result = masked(result, mask)
-        return self._record(name, route, party, arguments, result.error, began, approved) or result
+        if route.tool.invalidates:  # after a failure too, which may have come halfway
+            result.invalidates = route.tool.invalidates
+        if ticket.memory and ticket.party.met.get(route.key) is not ticket.memory:
+            self._tell_of_restart(ticket, route, result)
+        if result.name:
+            await ticket.waiting.block(partial(_quietly, ticket, partial(self._keep_file, ticket, result)))
+        if ticket.claim:
+            _quietly(ticket, partial(ticket.claim.finish, result))
+        return result
 
-    def _denied(self, route: Route, reason: str | None = None) -> Result:
-        decision = route.decision
-        message = decision.explain(route.key, self.router.label)
-        if reason:
-            message = f"{route.tool.name} needs approval, as skills.{route.key}.{decision.rule} asks, and {reason}"
-        return failed("denied", message, rule=decision.rule, want=decision.want)
+    def _authorise(self, ticket: Ticket) -> Route:
+        name, arguments, router = ticket.name, ticket.arguments, self.router
+        if (route := ticket.route or router.route(ticket)) is None:
+            raise _Refused(
+                router.unknown_to_skill(ticket) if ticket.via else router.unknown(name, arguments, ticket.party)
+            )
+        ticket.route = route
+        if not (decision := route.decision).allowed:
+            raise _Refused(
+                failed("denied", decision.explain(route.key, router.label), rule=decision.rule, want=decision.want)
+            )
+        ticket.arguments = _named(arguments)
+        return route
 
-    async def _approve(
-        self, route: Route, arguments: dict[str, Any], party: Party, waiting: Waiting
-    ) -> tuple[dict[str, Any], Result | None]:
-        """The arguments to run, which nobody else can change any more; and the refusal, if it is one."""
-        if party.approve is None:
-            return arguments, self._denied(route, "there is nobody to ask")
+    async def _claim(self, ticket: Ticket, route: Route) -> None:
+        """Take the call's receipt, after any other who is making that same call."""
+        ticket.arguments = _frozen(ticket.arguments)
+        id, deadline = ticket.approval or keyed_id(ticket), monotonic() + route.tool.timeout + route.start_timeout
+        while (claim := self.receipts.claim(id)) is None:
+            if ticket.cancelled or monotonic() > deadline:
+                raise _Refused(failed("in_progress", "that call is still being made; ask again later"))
+            await ticket.waiting.sleep(0.01)
+        ticket.claim, found = claim, claim.found
+        if ticket.approval and found is None:
+            raise _Refused(failed("not_found", "that approval has expired"))
+        if found is None:
+            return
+        if not ticket.approval and found.fingerprint != fingerprint(ticket):
+            raise _Refused(
+                failed("invalid_arguments", "this idempotency key was used for another tool or other arguments")
+            )
+        if not (ticket.approval and found.state == "waiting" and (deferred := found.deferred)):
+            raise _Refused(found.outcome())
+        if deferred.skill != route.skill.identity:
+            raise self._not_approved(route, "its code or rules changed meanwhile; ask again")
+        ticket.approved = True
+
+    async def _prepare(self, ticket: Ticket, route: Route) -> None:
+        """All that must have happened before the tool may begin."""
         try:
-            arguments = copy.deepcopy(arguments)
-            approval = Approval(route.tool.name, copy.deepcopy(arguments), party.caller.user, party.caller.conversation)
-            answer = await waiting.ask(partial(party.approve, approval))
+            if route.needs_approval and not ticket.approved:
+                await self._approve(ticket, route)
+            if route.takes_files:
+                await ticket.waiting.block(partial(self._load_files, ticket, route))
+            if ticket.cancelled:
+                raise _Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
+            if route.tool.level == "read":
+                self.audit.ready()
+            else:
+                self.audit.started(ticket)
+                ticket.announced = True
+            if ticket.claim:
+                ticket.claim.start(ticket)  # not in a thread, which a cancelled caller would leave without the lock
+        except OSError as error:
+            raise _unavailable(ticket, error) from None
+        if ticket.on_progress:
+            ticket.on_progress = partial(self._report, ticket.on_progress, ticket.party.caller.user)
+
+    async def _approve(self, ticket: Ticket, route: Route) -> None:
+        party, waiting = ticket.party, ticket.waiting
+        if (approve := ticket.approve or party.approve) is None:
+            raise self._not_approved(route, "there is nobody to ask")
+        try:
+            ticket.arguments = copy.deepcopy(ticket.arguments)  # which nobody else can change any more
+            approval = Approval(
+                ticket.name, copy.deepcopy(ticket.arguments), party.caller.user, party.caller.conversation
+            )
+            answer = LATER if approve is LATER else await waiting.ask(partial(approve, approval))
         except Exception:
-            _log.exception("asking for approval of %s failed", route.tool.name)
-            return arguments, self._denied(route, "asking for it failed")
+            _log.exception("asking for approval of %s failed", ticket.name)
+            raise self._not_approved(route, "asking for it failed") from None
+        if answer is LATER:
+            ticket.arguments, ticket.claim = _frozen(ticket.arguments), ticket.claim or self.receipts.claim()
+            assert ticket.claim
+            raise _Refused(ticket.claim.defer(ticket))
+        self.audit.event(
+            "approval", party.caller.user, "ok" if answer is True else "denied", None, ticket.name, route.key
+        )
         if answer is not True:
-            return arguments, self._denied(route, "it was not given")
+            raise self._not_approved(route, "it was not given")
         if self.outdated():
             await waiting.block(self.refresh)
-        now = self.router.find(route.tool.name, arguments, party)
-        unchanged = now and now.skill.identity == route.skill.identity
-        return arguments, None if unchanged else self._denied(route, "its code or rules changed meanwhile; ask again")
+        if (now := self.router.route(ticket)) is None or now.skill.identity != route.skill.identity:
+            raise self._not_approved(route, "its code or rules changed meanwhile; ask again")
+        ticket.approved = True
+
+    def _not_approved(self, route: Route, reason: str) -> "_Refused":
+        rule = route.decision.rule
+        message = f"{route.tool.name} needs approval, as {table_of(route.key)}.{rule} asks, and {reason}"
+        return _Refused(failed("denied", message, rule=rule))
+
+    def _load_files(self, ticket: Ticket, route: Route) -> None:
+        assert route.skill.rules
+        named = self.files.named_in(ticket.party, _frozen(ticket.arguments))
+        if sum(file.size for file in named) > route.skill.rules.max_input:
+            message = f"the files are larger than {table_of(route.key)}.max_input in {self.router.label} allows"
+            raise _Refused(failed("limit_exceeded", message))
+        with suppress(NoSuchFile):  # removed just now, as the tool will say
+            ticket.files = {file.id: (file.name, file.data, file.mime_type) for file in named}
+
+    def _keep_file(self, ticket: Ticket, result: Result) -> None:
+        file = File(result.name or "", result.value, result.mime_type or "")
+        kept = self.files.keep(ticket.party, file, self.router.policy.attachments.max_returned)
+        result.file, result.name, result.text = kept.id, kept.name, f"{result.text}\n[Its id is {kept.id}.]"
+
+    def _tell_of_restart(self, ticket: Ticket, route: Route, result: Result) -> None:
+        assert ticket.memory
+        with suppress(OSError):
+            if self.conversations.has_moved(ticket.party, route.key, ticket.memory):
+                result.notice = (
+                    f"{route.skill.name} was restarted before this call, and may have forgotten earlier ones"
+                )
+                result.text = f"{result.text}\n[{result.notice}.]"
 
     def _report(
         self, on_progress: OnProgress, user: str | None, done: float, total: float | None, message: str
     ) -> None:
         on_progress(done, total, self._vault.mask(user).text(message))
 
-    def _record(
-        self,
-        name: str,
-        route: Route | None,
-        party: Party,
-        arguments: object,
-        error: Error | None,
-        began: float,
-        approved: bool,
-    ) -> Result | None:
+    def _record(self, ticket: Ticket, result: Result) -> Result:
         """No result is given without its record."""
         try:
-            self._audit.call(
-                name, route.key if route else None, party.caller, arguments, error, monotonic() - began, approved
-            )
+            self.audit.call(ticket, result)
         except OSError as problem:
-            ran = "failed" if error else "was made"
-            return failed("unavailable", f"the call {ran}, but the audit log cannot be written: {problem}")
-        return None
+            ran = "failed" if result.error else "was made"
+            result = failed("unavailable", f"the call {ran}, but the audit log cannot be written: {problem}")
+        if self.listeners:
+            self._tell(ticket, result)
+        return result
+
+    def _tell(self, ticket: Ticket, result: Result | None) -> None:
+        caller, seconds = ticket.party.caller, monotonic() - ticket.began if result else None
+        about = ticket.id, ticket.name, ticket.arguments, caller.user, caller.conversation, ticket.via
+        event = CallEvent("after" if result else "before", *about, result, seconds)
+        for listener in self.listeners:
+            try:
+                listener(event)
+            except Exception:
+                _log.exception("a listener for calls failed")
 
 
-def _named(arguments: object) -> dict[str, Any] | None:
-    if not isinstance(arguments, dict | Mapping):
-        return {} if arguments is None else None
-    for name in arguments:
-        if not isinstance(name, str):
-            return None
-    return arguments if type(arguments) is dict else dict(arguments)
+class _Refused(Exception):
+    """The call ends with this result, and its tool has not run."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def _unavailable(ticket: Ticket, error: OSError) -> _Refused:
+    return _Refused(failed("unavailable", f"{ticket.name} did not run, since it cannot be recorded: {error}"))
+
+
+def _quietly(ticket: Ticket, work: Callable[[], object]) -> None:
+    """The tool has run, so its result stands even if this fails."""
+    try:
+        work()
+    except OSError:
+        _log.exception("what %s returned could not be kept", ticket.name)
+
+
+def _named(arguments: object) -> dict[str, Any]:
+    if arguments is None:
+        return {}
+    if isinstance(arguments, dict | Mapping):
+        for name in arguments:
+            if not isinstance(name, str):
+                break
+        else:
+            return arguments if type(arguments) is dict else dict(arguments)
+    raise _Refused(failed("invalid_arguments", "the arguments must be an object that gives each by its name"))
+
+
+def _frozen(arguments: object) -> Any:
+    """A copy as it will be sent."""
+    try:
+        return wire.unpack(wire.pack(arguments))
+    except wire.UNSENDABLE as error:
+        raise _Refused(failed("invalid_arguments", f"the arguments cannot be sent: {error}")) from None

@@ -39,6 +39,7 @@ class Services:
     vault: Vault
     audit: AuditLog
     resolver: Resolver
+    max_idle_workers: int
 
 
 class Cell:
@@ -124,6 +125,12 @@ class Cell:
             worker = self._seats.pop(seat, None)
         if worker:
             worker.release()
+
+    def idle_since(self) -> list[float]:
+        """When each idle worker was last used. A cell with none at all counts as one."""
+        with self._lock:
+            workers = self._seats.values()
+            return [worker.last_used for worker in workers if not worker.link.busy] if workers else [self._last_used]
 
     def tidy(self, idle: float) -> bool:
         """Stop the workers that have been idle for so long. Returns whether the whole cell has."""

@@ -1,74 +1,177 @@
-"""A conversation: one caller, the tools that they may call, and workers of their own."""
+"""A conversation: one caller, the tools that they may call, and workers and files of their own."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+import copy
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-from skillward.calls import CallPath
+from skillward import batches, wire
+from skillward.approvals import Approval, Approver, NoSuchApproval
+from skillward.attachments import Attachment
+from skillward.batches import ToolCall
 from skillward.packages import catalog_text
 from skillward.party import Party
-from skillward.result import Result
+from skillward.receipts import Receipt
+from skillward.result import Result, failed
 from skillward.routes import Router
 from skillward.skills import Skill, Tool
-from skillward.waiting import IN_THREAD, ON_LOOP, finish
-from skillward.workers import OnProgress
+from skillward.ticket import OnProgress, Ticket
+from skillward.waiting import IN_THREAD, ON_LOOP, Waiting, finish
+from skillward_policies.loading import nearest
+
+if TYPE_CHECKING:
+    from skillward.live import Live
+
+MAX_KEY = 256
 
 
 class Conversation:
-    """Safe to use from many threads and tasks at once. Get one from `Host.conversation`."""
+    """Safe to use from many threads and tasks at once. Get one from `Host.conversation` or `Host.resume`."""
 
-    def __init__(self, path: CallPath, party: Party, host: object = None) -> None:
-        self._path, self._party = path, party
+    _selected: frozenset[str] | None = None
+
+    def __init__(self, live: "Live", party: Party, host: object = None) -> None:
+        self._live, self._path, self._party = live, live.path, party
         self._host = host  # which would shut down if it were collected
-        path.router.enabled(party.agent)  # which refuses an unknown profile
+        self._opener = party
         self.id, self.user, self.roles = party.caller.conversation, party.caller.user, party.caller.roles
-        self.agent = party.agent
+        self.agent = party.who.agent
 
     def tools(self) -> list[Tool]:
-        """The tools that this caller may call."""
+        """The tools that this conversation began with. One that was revoked since is denied when it is called."""
         return self._router().visible(self._party)
 
     def instructions(self, *, inline: bool = False) -> str:
         """For the model's prompt: the skills' purposes, usage notes and guardrails, then the `catalog`."""
         abouts = [skill.details.about for skill in self._skills() if skill.details]
         sections = ["\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance())]
-        return "\n\n".join(filter(None, [*sections, self.catalog(inline=inline)]))
+        catalog = self.catalog(inline=inline or self._selected is not None)
+        return "\n\n".join(filter(None, [*sections, catalog]))
 
     def catalog(self, *, inline: bool = False) -> str:
         """The names and descriptions of SKILL.md packages; or, for an agent without tools, their whole text."""
         return catalog_text(self._skills(), inline=inline)
 
-    def _skills(self) -> list[Skill]:
-        routes = self._router().offered(self._party)
-        return list(dict.fromkeys(r.skill for r in routes if not r.skill.is_package or r.tool.name == "use_skill"))
+    def using(self, *skills: str) -> "Conversation":
+        """This conversation for one request, with only these skills and the application's tools.
 
-    def _router(self) -> Router:
-        if self._path.outdated():
-            self._path.refresh()
-        return self._path.router
+        It is a separate object, so the choice reaches no other request. Its instructions hold the whole text of
+        each chosen SKILL.md. Raises ValueError for a skill that this conversation does not have.
+        """
+        tools = self._router().toolset(self._party).tools if self._party.tools is None else self._party.tools
+        known = {tool.skill for tool in tools.values()}
+        for name in sorted(set(skills) - known):
+            raise ValueError(f"this conversation has no skill {name!r:.100}; {nearest(name, known)}")
+        party = copy.copy(self._party)
+        party.tools = {key: tool for key, tool in tools.items() if tool.skill in skills or tool.is_applications}
+        request = Conversation(self._live, party, self._host or self)
+        request._opener, request._selected = self._opener, frozenset(skills)
+        return request
 
     def call(
-        self, tool: str, arguments: Mapping[str, Any] | None = None, *, on_progress: OnProgress | None = None
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
+        approve: Approver | None = None,
     ) -> Result:
         """Call a tool and wait. A failure comes back as a result, and is never raised.
 
-        `on_progress(done, total, message)` runs in the caller's own thread or task.
+        Args:
+            on_progress: Given `(done, total, message)`, in the caller's own thread or task.
+            idempotency_key: A later call with this key, by this user, gets the first one's result and runs nothing.
+            approve: In place of the conversation's.
         """
-        if self._party.closed:
-            raise RuntimeError(f"this {type(self).__name__} is closed")
-        return finish(self._path.call(tool, arguments, self._party, on_progress, IN_THREAD))
+        return finish(self._path.call(self._ticket(IN_THREAD, tool, arguments, idempotency_key, on_progress, approve)))
 
     async def acall(
-        self, tool: str, arguments: Mapping[str, Any] | None = None, *, on_progress: OnProgress | None = None
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
+        approve: Approver | None = None,
     ) -> Result:
         """As `call`. Cancelling the task stops the tool, and all that it started."""
-        if self._party.closed:
-            raise RuntimeError(f"this {type(self).__name__} is closed")
-        return await self._path.call(tool, arguments, self._party, on_progress, ON_LOOP)
+        return await self._path.call(self._ticket(ON_LOOP, tool, arguments, idempotency_key, on_progress, approve))
+
+    def batch(self, calls: Iterable[ToolCall | tuple[Any, ...]]) -> list[Result]:
+        """The results of one model turn's calls, in their order. A failure does not stop those after it."""
+        return batches.run(self._path, [self._ticket(IN_THREAD, *ToolCall(*call)) for call in calls])
+
+    async def abatch(self, calls: Iterable[ToolCall | tuple[Any, ...]]) -> list[Result]:
+        return await batches.arun(self._path, [self._ticket(ON_LOOP, *ToolCall(*call)) for call in calls])
+
+    def cancel(self) -> None:
+        """Stop the calls that this conversation is making in this process. They end as `cancelled`."""
+        for ticket in list(self._party.presence.running):
+            ticket.cancel()
+
+    def approvals(self) -> list[Approval]:
+        """This conversation's calls that wait for an answer, oldest first. A `Host` has everybody's."""
+        return [receipt.approval() for receipt in self._path.receipts.waiting() if self._owns(receipt)]
+
+    def approve(self, id: str, *, by: str | None = None) -> Result:
+        """Make a waiting call, here and once. Approving it again gives the same result. Raises `NoSuchApproval`."""
+        ticket = self._approving(id, by, IN_THREAD)
+        return ticket if isinstance(ticket, Result) else finish(self._path.call(ticket))
+
+    async def aapprove(self, id: str, *, by: str | None = None) -> Result:
+        ticket = await ON_LOOP.block(lambda: self._approving(id, by, ON_LOOP))
+        return ticket if isinstance(ticket, Result) else await self._path.call(ticket)
+
+    def reject(self, id: str, *, by: str | None = None) -> Result:
+        """Deny a waiting call for good. If it was answered before, this gives that outcome."""
+        approval = self._receipt(id).approval()
+        if (claim := self._path.receipts.claim(id)) is None:
+            return self.outcome(id)
+        try:
+            if not claim.found or claim.found.state != "waiting":
+                return self._receipt(id).outcome()
+            self._path.audit.event("approval", approval.user, "denied", _answer("rejected", id, by), approval.tool)
+            claim.finish(result := failed("denied", f"{approval.tool} needs approval, and it was not given"))
+            return result
+        finally:
+            claim.release()
+
+    def outcome(self, id: str) -> Result:
+        """What has become of a call that waited for approval."""
+        if self._receipt(id).state != "started":
+            return self._receipt(id).outcome()
+        if (claim := self._path.receipts.claim(id)) is None:
+            return failed("in_progress", "that call is still being made; ask again later")
+        claim.release()
+        return (claim.found or self._receipt(id)).outcome()
+
+    def attach(self, name: str, data: bytes) -> Attachment:
+        """Keep a user's text file, if the policy admits it. Raises `AttachmentError`."""
+        return self._path.files.attach(self._party, name, data, self._router().policy)
+
+    def files(self) -> list[Attachment]:
+        """What was attached, and the files and images that tools returned, oldest first."""
+        return self._path.files.all(self._party)
+
+    def file(self, id: str) -> Attachment:
+        """Raises `NoSuchFile` unless it is this conversation's."""
+        return self._path.files.get(self._party, id)
+
+    def detach(self, id: str) -> None:
+        self._path.files.remove(self._party, id)
 
     def close(self) -> None:
-        """Stop this conversation's own workers. Calls that still run in them end as `cancelled`."""
+        """Stop this conversation's workers, unless it is also open elsewhere in this process. It can be resumed."""
         self._party.closed = True
+        if self._party.presence.is_over():
+            self._path.runner.end_conversation(self.id)
+
+    def delete(self) -> None:
+        """End it for good, with its files and its waiting approvals."""
+        for party in [self._party, *self._party.presence.parties]:
+            party.closed = True
         self._path.runner.end_conversation(self.id)
+        self._path.conversations.delete(self.id)
 
     def __enter__(self) -> Self:
         return self
@@ -81,3 +184,60 @@ class Conversation:
 
     async def __aexit__(self, *exception: object) -> None:
         await ON_LOOP.block(self.close)
+
+    def _skills(self) -> list[Skill]:
+        routes = self._router().offered(self._party)
+        return list(dict.fromkeys(r.skill for r in routes if not r.skill.is_package or r.tool.name == "use_skill"))
+
+    def _router(self) -> Router:
+        if self._path.outdated():
+            self._path.refresh()
+        return self._path.router
+
+    def _ticket(
+        self,
+        waiting: Waiting,
+        tool: str,
+        arguments: object,
+        key: str | None,
+        on_progress: OnProgress | None = None,
+        approve: Approver | None = None,
+    ) -> Ticket:
+        if self._party.closed or self._opener.closed:
+            raise RuntimeError(f"this {type(self).__name__} is closed")
+        ticket = Ticket(str(tool), arguments, self._party, waiting)
+        if key is not None or on_progress or approve:
+            if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY):
+                raise ValueError(f"an idempotency key is text of 1 to {MAX_KEY} characters")
+            ticket.key, ticket.on_progress, ticket.approve = key, on_progress, approve
+        return ticket
+
+    def _owns(self, receipt: Receipt) -> bool:
+        return receipt.conversation == self.id
+
+    def _receipt(self, id: str) -> Receipt:
+        if (receipt := self._path.receipts.get(id)) and receipt.call and self._owns(receipt):
+            return receipt
+        raise NoSuchApproval(f"there is no approval {id!r:.100} here; it may have expired")
+
+    def _approving(self, id: str, by: str | None, waiting: Waiting) -> Ticket | Result:
+        """The waiting call, with its caller's rights as they are now."""
+        receipt = self._receipt(id)
+        deferred = receipt.deferred
+        assert deferred
+        if (who := self._live.as_of_now(deferred.who)) is None:
+            return failed("denied", f"{deferred.tool} did not run: its caller has lost their access")
+        if receipt.state == "waiting":
+            self._path.audit.event("approval", who.user, "ok", _answer("approved", id, by), deferred.tool)
+        party = (
+            self._party
+            if receipt.conversation == self.id and who == self._party.who
+            else self._live.party(who, receipt.conversation)
+        )
+        ticket = Ticket(deferred.tool, wire.unpack(deferred.arguments), party, waiting)
+        ticket.approval, ticket.via = id, deferred.via
+        return ticket
+
+
+def _answer(verb: str, id: str, by: str | None) -> str:
+    return f"{id} was {verb}" + (f" by {by}" if by else "")

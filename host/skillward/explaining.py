@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass, replace
 
-from skillward.party import Party
+from skillward.party import Party, identity
 from skillward.plans import Planner
 from skillward.routes import Router
 from skillward_policies.access import judge_call
-from skillward_policies.decision import Decision
+from skillward_policies.decision import Decision, table_of
 from skillward_policies.grant import Grant
 from skillward_policies.hosts import UNIX, parse_rule
 from skillward_policies.loading import nearest
@@ -26,7 +26,7 @@ class Verdict:
 
 def explain(question: Question, router: Router, planner: Planner) -> Verdict:
     """Raises ValueError for a question about something that does not exist."""
-    party = Party(question.user, question.roles, question.agent, question.attributes)
+    party = Party(identity(question.user, question.roles, question.agent, question.attributes))
     if question.call is not None:
         if route := router.find(question.call, None, party):
             return _verdict(route.decision, route.key, router.label)
@@ -56,7 +56,7 @@ def explain(question: Question, router: Router, planner: Planner) -> Verdict:
 
 
 def _verdict(decision: Decision, skill: str, policy: str) -> Verdict:
-    return Verdict(decision.allowed, f"skills.{skill}.{decision.rule}", decision.explain(skill, policy))
+    return Verdict(decision.allowed, f"{table_of(skill)}.{decision.rule}", decision.explain(skill, policy))
 
 
 def _judge(question: Question, grant: Grant) -> Decision:

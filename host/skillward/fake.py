@@ -1,7 +1,7 @@
 """A `Context` for plain unit tests."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,7 @@ class FakeContext(Context):
         for made in (self.base_path, state):
             made.mkdir(parents=True, exist_ok=True)
         self.on_run, self.on_request = on_run, on_request
+        self.tools: dict[str, Callable[..., object]] = {}  # by name, those that `call` reaches
         self.reports: list[tuple[float, float | None, str]] = []
         self.commands: list[Sequence[str] | str] = []
         base = str(self.base_path)
@@ -54,6 +55,14 @@ class FakeContext(Context):
 
     async def arun(self, argv: Arguments, **_: Any) -> CommandResult:
         return self.run(argv)
+
+    def call(self, tool: str, arguments: Mapping[str, object] = {}) -> Any:
+        if tool not in self.tools:
+            raise AssertionError(f"the tool called {tool}; add it to `tools` to answer it")
+        return self.tools[tool](**arguments)
+
+    async def acall(self, tool: str, arguments: Mapping[str, object] = {}) -> Any:
+        return self.call(tool, arguments)
 
     async def shell(self, line: str) -> CommandResult:
         return self._answer(line)

@@ -5,21 +5,27 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import platformdirs
+from msgspec.structs import replace
 
+from skillward.application import Function, Options
 from skillward.approvals import Approver
 from skillward.bindings import Bindings
 from skillward.checks import Finding, check
 from skillward.conversation import Conversation
+from skillward.conversations import NoSuchConversation
+from skillward.events import CallEvent
 from skillward.explaining import Verdict, explain
 from skillward.home import Home
 from skillward.installing.store import InstallError, Store
-from skillward.live import Live
-from skillward.party import Party
+from skillward.live import Live, RolesCallback
+from skillward.party import Audience, Identity, Party, identity, names
+from skillward.receipts import Receipt
 from skillward.result import Result, failed
 from skillward.skills import Skill
+from skillward.ticket import Ticket
 from skillward.vault import SecretCallback
 from skillward.waiting import IN_THREAD, finish
 from skillward_policies.layering import overlay
@@ -31,6 +37,8 @@ from skillward_sandbox.egress import Resolver, resolve
 
 if TYPE_CHECKING:
     from skillward.installing.installer import Installation, Installer
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def config_folder() -> Path:
@@ -53,8 +61,10 @@ class Host(Conversation):
 
     Args:
         policy: A file or a `Policy`. See `find_policy` for the default.
-        approve: Asked before each call that the policy says needs approval. Only `True` approves.
+        approve: Asked before each call that the policy says needs approval. Only `True` approves; see also `LATER`.
         secrets: Given a secret's `callback` name and the user, returns the secret or None.
+        roles: Given a user, returns their roles as they are now, or None if they have lost their access. It is asked
+            whenever something stored is taken up: a conversation, a waiting approval, a scheduled call.
         resolver: Given an allowed host's name, returns its addresses. The default asks the system.
         home: The state folder. The default is `SKILLWARD_HOME`, or else the user's data folder.
         installed: False leaves out the plugins that are installed as packages.
@@ -70,14 +80,16 @@ class Host(Conversation):
         *,
         approve: Approver | None = None,
         secrets: SecretCallback | None = None,
+        roles: RolesCallback | None = None,
         resolver: Resolver = resolve,
         home: str | os.PathLike[str] | None = None,
         installed: bool = True,
         watch: bool = True,
     ) -> None:
         policy = policy if isinstance(policy, Policy) else find_policy(policy)
-        self._live = Live(policy, Home(home), secrets, resolver, installed, watch)
-        super().__init__(self._live.path, Party(approve=approve))
+        super().__init__(
+            Live(policy, Home(home), secrets, resolver, installed, watch, roles), Party(Identity(), approve)
+        )
         self._shut_down = weakref.finalize(self, self._live.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
@@ -100,7 +112,8 @@ class Host(Conversation):
         agent: str | None = None,
         attributes: Mapping[str, str] | None = None,
         approve: Approver | None = None,
-        audience: Literal["agent", "mcp"] = "agent",
+        audience: Audience = "agent",
+        scopes: Iterable[str] | None = None,
     ) -> Conversation:
         """A caller with workers of their own. Two users share no process, unless `isolation = "shared"`.
 
@@ -111,10 +124,52 @@ class Host(Conversation):
             attributes: They fill placeholders such as `{tenant}` in the policy's paths.
             approve: In place of the host's.
             audience: Compared with the policy's `audience`.
+            scopes: It gets only the tools that one of these covers. The default is no such limit.
         """
-        return Conversation(
-            self._path, Party(user, roles, agent, attributes, approve or self._party.approve, audience), self
-        )
+        party = self._newcomer(identity(user, roles, agent, attributes, audience, scopes), approve)
+        self._path.conversations.begin(party, self._router().toolset(party))
+        return Conversation(self._live, party, self)
+
+    def resume(
+        self, id: str, user: str | None = None, roles: Iterable[str] | None = None, *, approve: Approver | None = None
+    ) -> Conversation:
+        """Take up a conversation of this user's, which any process on this state folder began.
+
+        `roles` replaces those that it began with. Raises `NoSuchConversation`.
+        """
+        began, tools = self._path.conversations.find(id, user)
+        who = self._live.as_of_now(began) if roles is None else replace(began, roles=names(roles))
+        if who is None:
+            raise NoSuchConversation("this user has lost their access")
+        party = self._live.party(who, id, approve or self._party.approve)
+        party.tools = tools
+        return Conversation(self._live, party, self)
+
+    @overload
+    def tool(self, name: F, /) -> F: ...
+    @overload
+    def tool(self, name: str | None = None, **options: Unpack[Options]) -> Callable[[F], F]: ...
+    def tool(self, name: Any = None, **options: Unpack[Options]) -> Any:
+        """Offer one of the application's own functions as a tool. It is trusted, and runs in this process.
+
+        Args:
+            name: Defaults to the function's.
+            options: Those of `skillward.tool`, and these. `scope` is what a caller with scopes needs. `invalidates`
+                names the data that it changes, for the result to report. `audience` is "agent", "mcp", "both", or
+                "skills" for plugins alone. `roles`, `approve` and `rate_limit` hold unless the policy sets its own.
+        """
+        if callable(name):
+            return self.tool()(name)
+
+        def register(function: F) -> F:
+            self._live.register(Function.of(function, name, options))
+            return function
+
+        return register
+
+    def on_call(self, listener: Callable[[CallEvent], object]) -> None:
+        """Call `listener` before and after every call, in the caller's thread. It must be quick."""
+        self._path.listeners.append(listener)
 
     def skills(self) -> list[Skill]:
         """Every skill that was found, whether enabled, disabled or broken."""
@@ -134,8 +189,10 @@ class Host(Conversation):
         if skill.status != "enabled":
             return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
         route = self._router().checkup(skill)
-        with self.conversation(user) as chat:
-            return finish(self._path.call(route.tool.name, {}, chat._party, None, IN_THREAD, route))
+        with self._passing(identity(user)) as chat:
+            ticket = Ticket(route.tool.name, {}, chat._party, IN_THREAD)
+            ticket.route = route
+            return finish(self._path.call(ticket))
 
     def machine(self) -> Machine:
         """What the wall is built from here."""
@@ -143,7 +200,9 @@ class Host(Conversation):
 
     def check(self) -> list[Finding]:
         """What would stop an enabled skill from running here, and rules that may not do what they seem to."""
-        return check(self.policy, self.skills(), self._live.services.planner, self._live.services.vault)
+        findings = check(self.policy, self.skills(), self._live.services.planner, self._live.services.vault)
+        mistake = self._path.application.functions and self._path.application.mistake()
+        return [*findings, Finding("error", "application", mistake)] if mistake else findings
 
     def explain(self, **question: Any) -> Verdict:
         """What the policy says, and by which rule. The keywords are the keys of a `[[tests]]` table."""
@@ -213,6 +272,17 @@ class Host(Conversation):
         """Stop every skill. Returns when all of their processes have ended."""
         self._party.closed = True
         self._shut_down()
+
+    def _newcomer(self, who: Identity, approve: Approver | None) -> Party:
+        self._router().enabled(who.agent)  # which refuses an unknown profile
+        return Party(who, approve or self._party.approve)
+
+    def _passing(self, who: Identity, approve: Approver | None = None) -> Conversation:
+        """A conversation that is not stored, and whose tools follow the policy."""
+        return Conversation(self._live, self._newcomer(who, approve), self)
+
+    def _owns(self, receipt: Receipt) -> bool:
+        return True
 
     def _installer(self, progress: Callable[[str], object] = len) -> "Installer":
         from skillward.installing.installer import Installer

@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+import msgspec
+
+from skillward.application import Function
+from skillward.approvals import Approver
 from skillward.audit import AuditLog
 from skillward.bindings import Bindings
 from skillward.calls import CallPath
@@ -15,7 +19,11 @@ from skillward.cell import Services
 from skillward.discovery import Discovery, LastGood
 from skillward.home import Home
 from skillward.installing.store import Store
+from skillward.ledger import Ledger
+from skillward.packages import TOOLS as PACKAGE_TOOLS
+from skillward.party import Identity, Party, names, token_identity
 from skillward.plans import Launchers, Planner
+from skillward.quotas import Quotas
 from skillward.routes import Router
 from skillward.runner import LocalRunner
 from skillward.sources import find_sources
@@ -26,6 +34,8 @@ from skillward_policies.loading import load_policy
 from skillward_policies.model import Policy, PolicyError
 from skillward_sandbox.egress import Resolver
 from skillward_sandbox.text import as_text
+
+RolesCallback = Callable[[str | None], Iterable[str] | None]
 
 _log = logging.getLogger("skillward")
 
@@ -41,8 +51,9 @@ class Live:
         resolver: Resolver,
         installed: bool,
         watch: bool,
+        roles: RolesCallback | None,
     ) -> None:
-        self.policy, self.home = policy, home
+        self.policy, self.home, self._roles = policy, home, roles
         self.error: str | None = None
         self.listeners: list[Callable[[], object]] = []
         self._installed, self._store = installed, Store(home)
@@ -58,13 +69,42 @@ class Live:
         except BaseException:
             self._launchers.close()
             raise
-        self.services = Services(home, planner, vault, audit, resolver)
+        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
         self._runner = LocalRunner(self.services)
-        self.path = CallPath(router, self._runner, audit, vault)
+        self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
         self._watch: Watch | None = None
         if watch:
             self.path.outdated, self.path.refresh = self._outdated, self._refresh
             self._start_watching()
+
+    def party(self, who: Identity, conversation: str, approve: Approver | None = None) -> Party:
+        """A caller in a conversation that began before, perhaps in another process."""
+        party = Party(who, approve, conversation, self.path.conversations.presence(conversation))
+        party.is_stored = True
+        return party
+
+    def as_of_now(self, who: Identity) -> Identity | None:
+        """A stored caller with the rights that they have now; None if they have lost their access."""
+        if self.path.outdated():
+            self.path.refresh()
+        if who.token is not None:
+            now = token_identity(self.policy, who.token)
+            return now if now and now.user == who.user else None
+        roles = self._roles(who.user) if self._roles else who.roles
+        return None if roles is None else msgspec.structs.replace(who, roles=names(roles))
+
+    def register(self, function: Function) -> None:
+        with self._lock:
+            name, functions = function.description.about.name, self.path.application.functions
+            taken = (
+                tool.name for skill in self.path.router.skills if skill.status == "enabled" for tool in skill.tools
+            )
+            if name in functions or name in PACKAGE_TOOLS or name in taken:
+                raise ValueError(f'there is a tool "{name}" already; give this one another name')
+            skill = function.under(self.policy)
+            functions[name] = function
+            self.path.router.add([skill])
+        self._announce()
 
     def reload(self, policy: Policy | None = None) -> None:
         """A policy that does not load leaves the last good one in force, and sets `error`."""
@@ -84,7 +124,11 @@ class Live:
                     self._swap_in(self.policy, before)
             self._seen = {path: seen.get(path, mark) for path, mark in self._marks(self.policy).items()}
             changed = before.offer() != self.path.router.offer()
-        for listener in list(self.listeners) if changed else ():
+        if changed:
+            self._announce()
+
+    def _announce(self) -> None:
+        for listener in list(self.listeners):
             try:
                 listener()
             except Exception:
@@ -96,12 +140,16 @@ class Live:
         self._closed = True
         self._runner.close()
         self.services.audit.close()
+        self.path.ledger.close()
 
     def after_fork(self) -> None:
         """A child that used its parent's channels would take the parent's answers. It starts its own workers."""
         self._lock, self._launchers = threading.RLock(), Launchers()
         self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
         self.path.runner = self._runner = LocalRunner(self.services)
+        self.path.quotas = Quotas(self.path.ledger, str(self.policy.file))
+        self.path.conversations.after_fork()
+        self.services.vault.after_fork()
         self._watch = None  # its thread is gone. The first call starts another, since most forks never make one
 
     def _load(self, policy: Policy, known: Iterable[str]) -> tuple[list[Source], Planner, Router]:
@@ -114,7 +162,9 @@ class Live:
     def _swap_in(self, policy: Policy, before: Router) -> None:
         self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         self.services.vault.learn(policy)
-        self._runner.services = self.services = replace(self.services, planner=planner)
+        router.add(function.under(policy) for function in self.path.application.functions.values())
+        self.services = replace(self.services, planner=planner, max_idle_workers=policy.conversations.max_idle_workers)
+        self._runner.services = self.services
         self.policy, self.path.router = policy, router
         self._runner.keep_only(router.identities())
         told = {(skill.name, note) for skill in before.skills for note in (skill.error, *skill.notes)}

@@ -1,37 +1,93 @@
 """Who is calling: all that the call path knows of a conversation."""
 
 import secrets
+import weakref
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
 
 from skillward.approvals import Approver
 from skillward.home import folder_name
+from skillward.skills import Tool
 from skillward_plugins.protocol import Caller
+from skillward_policies.model import Policy
+
+if TYPE_CHECKING:
+    from skillward.ticket import Ticket
 
 MAX_NAME = 256
 
+Audience = Literal["agent", "mcp"]
+
+
+class Identity(Struct, frozen=True):
+    """What decides a caller's rights. It is stored with whatever may run for them later."""
+
+    user: str | None = None
+    roles: tuple[str, ...] = ()
+    agent: str | None = None
+    attributes: dict[str, str] = {}
+    audience: Audience = "agent"
+    scopes: tuple[str, ...] | None = None
+    token: str | None = None  # the policy's token that all the rest came from
+
+
+def identity(
+    user: str | None = None,
+    roles: Iterable[str] = (),
+    agent: str | None = None,
+    attributes: Mapping[str, str] | None = None,
+    audience: Audience = "agent",
+    scopes: Iterable[str] | None = None,
+    token: str | None = None,
+) -> Identity:
+    if attributes and "user" in attributes:
+        raise ValueError("give the user as `user`, and not as an attribute")
+    for name, value in {**(attributes or {}), **({} if user is None else {"user": user})}.items():
+        if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME and value.isprintable()):
+            raise ValueError(f"{name} must be 1 to {MAX_NAME} printable characters, not {value!r:.100}")
+    held = None if scopes is None else names(scopes)
+    return Identity(user, names(roles), agent, dict(attributes or {}), audience, held, token)
+
+
+def token_identity(policy: Policy, name: str) -> Identity | None:
+    if (token := policy.tokens.get(name)) is None:
+        return None
+    return identity(token.user, token.roles, token.agent, token.attributes, "mcp", token.scopes, name)
+
+
+def names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(sorted(set(given)))
+
+
+class Presence:
+    """One conversation in this process, however many times it was resumed."""
+
+    def __init__(self) -> None:
+        self.parties: weakref.WeakSet[Party] = weakref.WeakSet()
+        self.running: set[Ticket] = set()
+
+    def is_over(self) -> bool:
+        return all(party.closed for party in list(self.parties))
+
 
 class Party:
-    __slots__ = ("agent", "approve", "audience", "caller", "closed", "folders", "view")
+    tools: dict[str, Tool] | None = None  # by route, those that it began with. None follows the policy
+    is_stored = False  # whether other processes can resume it
+    closed = False
 
     def __init__(
         self,
-        user: str | None = None,
-        roles: Iterable[str] = (),
-        agent: str | None = None,
-        attributes: Mapping[str, str] | None = None,
+        who: Identity,
         approve: Approver | None = None,
-        audience: Literal["agent", "mcp"] = "agent",
+        conversation: str | None = None,
+        presence: Presence | None = None,
     ) -> None:
-        if attributes and "user" in attributes:
-            raise ValueError("give the user as `user`, and not as an attribute")
-        named = {**(attributes or {}), **({} if user is None else {"user": user})}
-        for name, value in named.items():
-            if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME and value.isprintable()):
-                raise ValueError(f"{name} must be 1 to {MAX_NAME} printable characters, not {value!r:.100}")
-        held = (roles,) if isinstance(roles, str) else tuple(sorted(set(roles)))
-        self.folders = {name: folder_name(value) for name, value in {"user": None, **named}.items()}
-        self.caller = Caller(user, held, secrets.token_hex(8), self.folders["user"])
-        self.agent, self.approve, self.audience = agent, approve, audience
-        self.view = agent, held, audience  # all that decides which tools it sees
-        self.closed = False
+        self.who, self.approve = who, approve
+        self.folders = {name: folder_name(value) for name, value in {"user": who.user, **who.attributes}.items()}
+        self.caller = Caller(who.user, who.roles, conversation or secrets.token_hex(16), self.folders["user"])
+        self.view = who.agent, who.roles, who.audience, who.scopes  # all that decides which tools it sees
+        self.met: dict[str, object] = {}  # by skill, the `Memory` of the worker that last served it
+        self.presence = presence or Presence()
+        self.presence.parties.add(self)

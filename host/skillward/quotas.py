@@ -1,53 +1,65 @@
-"""Counting calls against rate and concurrency limits."""
+"""Counting calls. Rates are counted in the ledger, for all hosts together; calls at once, for this process."""
 
 import math
+import sqlite3
 import threading
-from collections import Counter, deque
+import time
+from collections import Counter
 from collections.abc import Sequence
 
+from skillward.ledger import Ledger
 from skillward_policies.access import Counted
+from skillward_policies.units import CallRate
 
-_Key = tuple[str, str | None]
+Full = tuple[str, str]  # the key of the limit, and advice
 
 
 class Quotas:
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger, policy: str) -> None:
+        """Hosts share a rate if they have one `policy`."""
+        self._ledger, self._policy = ledger, policy
         self._lock = threading.Lock()
-        self._expiries: dict[_Key, deque[float]] = {}  # when each recent call leaves its sliding window
-        self._running: Counter[_Key] = Counter()
-        self._sweep_at = 1000
+        self._running: Counter[str] = Counter()
+        self._next_sweep = 0.0
 
-    def enter(self, quotas: Sequence[Counted], user: str | None, now: float) -> tuple[str, str] | None:
-        """Count a call against all of these, or against none: then return the full one's key, and advice."""
+    def enter(self, quotas: Sequence[Counted], user: str | None, *, count: bool = True) -> Full | None:
+        """Count a call against all of these, or against none. Without `count`, its rate was paid before."""
+        counters = {self._counter(counted, user): counted for counted in quotas}
+        rates = {name: (c.prefix, c.quota.rate_limit) for name, c in counters.items() if c.quota.rate_limit}
         with self._lock:
-            for counted in quotas:
-                key, rate, most = _key(counted, user), counted.quota.rate_limit, counted.quota.max_concurrent
-                if most and self._running[key] >= most:
+            for name, counted in counters.items():
+                if (most := counted.quota.max_concurrent) and self._running[name] >= most:
                     return f"{counted.prefix}.max_concurrent", f"{most} at once; try again when one has ended"
-                if rate and (recent := self._expiries.get(key)):
-                    while recent and recent[0] <= now:
-                        recent.popleft()
-                    if len(recent) >= rate.calls:
-                        return (
-                            f"{counted.prefix}.rate_limit",
-                            f"{rate.text}; try again in {math.ceil(recent[0] - now)}s",
-                        )
-            for counted in quotas:
-                self._running[key := _key(counted, user)] += 1
-                if rate := counted.quota.rate_limit:
-                    self._expiries.setdefault(key, deque()).append(now + rate.seconds)
-            if len(self._expiries) > self._sweep_at:  # users who have gone
-                self._expiries = {key: left for key, left in self._expiries.items() if left and left[-1] > now}
-                self._sweep_at = 1000 + 2 * len(self._expiries)
+            if rates and count:
+                with self._ledger.change() as ledger:
+                    if full := self._count(ledger, rates, time.time()):
+                        return full
+            self._running.update(counters.keys())
         return None
 
     def leave(self, quotas: Sequence[Counted], user: str | None) -> None:
         with self._lock:
             for counted in quotas:
-                self._running[key := _key(counted, user)] -= 1
-                if not self._running[key]:
-                    del self._running[key]
+                self._running[name := self._counter(counted, user)] -= 1
+                if self._running[name] <= 0:
+                    del self._running[name]
 
+    def _counter(self, counted: Counted, user: str | None) -> str:
+        return ascii((self._policy, counted.prefix, user if counted.per_user else None))
 
-def _key(counted: Counted, user: str | None) -> _Key:
-    return counted.prefix, user if counted.per_user else None
+    def _count(self, ledger: sqlite3.Connection, rates: dict[str, tuple[str, CallRate]], now: float) -> Full | None:
+        """Calls are numbered, so a sliding window of N is full if the call N back is still in it."""
+        rows = []
+        for name, (prefix, rate) in rates.items():
+            (last,) = ledger.execute("SELECT max(number) FROM rates WHERE counter = ?", [name]).fetchone()
+            number = (last or 0) + 1
+            query = "SELECT at FROM rates WHERE counter = ? AND number = ?"
+            for (at,) in ledger.execute(query, [name, number - rate.calls]).fetchall():
+                if at + rate.seconds > now:
+                    return f"{prefix}.rate_limit", f"{rate.text}; try again in {math.ceil(at + rate.seconds - now)}s"
+            rows.append((name, number, now, now + rate.seconds))
+        ledger.executemany("INSERT INTO rates VALUES (?, ?, ?, ?)", rows)
+        if now > self._next_sweep:
+            self._next_sweep = now + 60
+            ledger.execute("DELETE FROM rates WHERE expires < ?", [now])
+        return None

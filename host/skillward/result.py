@@ -22,6 +22,7 @@ class Error:
     traceback: str = ""
     rule: str = ""
     want: Want | None = None
+    approval: str | None = None
 
 
 @dataclass(slots=True)
@@ -33,10 +34,20 @@ class Result:
     error: Error | None = None
     no_data: bool = False
     mime_type: str | None = None
+    name: str | None = None  # of a file or an image,
+    file: str | None = None  # and its id among the conversation's files
+    invalidates: tuple[str, ...] = ()
+    notice: str | None = None
+    replayed: bool = False  # this is the result of an earlier call, and nothing ran
 
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def approval(self) -> str | None:
+        """The id to approve or reject, if the call waits. No skill can make this up."""
+        return self.error.approval if self.error else None
 
 
 def failed(
@@ -52,9 +63,13 @@ def masked(result: Result, mask: Mask) -> Result:
         error = replace(
             error, code=mask.text(error.code), message=mask.text(error.message), traceback=mask.text(error.traceback)
         )
-    text = mask.text(result.text)
+    text, name = mask.text(result.text), result.name and mask.text(result.name)
     return replace(
-        result, value=text if result.value is result.text else mask.value(result.value), text=text, error=error
+        result,
+        value=text if result.value is result.text else mask.value(result.value),
+        text=text,
+        error=error,
+        name=name,
     )
 
 
@@ -68,7 +83,7 @@ def from_answer(answer: object) -> Result:
         return Result(answer.value, answer.value)
     if type(answer) is Binary:
         text = answer.text or f"[{len(answer.value)} bytes of {answer.mime_type}]"
-        return Result(answer.value, text, mime_type=answer.mime_type)
+        return Result(answer.value, text, mime_type=answer.mime_type, name=answer.name)
     if type(answer) is Failure:
         return failed(answer.code, answer.message, answer.detail, answer.traceback, answer.rule, answer.want)
     raise ValueError("an answer of the wrong kind")

@@ -1,19 +1,22 @@
 """The "run" step of a call, on this machine: find or start the caller's worker, and hand it the call."""
 
+import heapq
 import os
 import threading
-from collections import defaultdict
+import weakref
 from collections.abc import Container, Hashable
 from functools import partial
-from typing import Any, Protocol
+from operator import itemgetter
+from time import monotonic
+from typing import Protocol
 
 from skillward.cell import Cell, Services
 from skillward.party import Party
 from skillward.result import Result, failed
 from skillward.routes import Route
 from skillward.skills import Skill
-from skillward.waiting import Waiting
-from skillward.workers import OnProgress, SkillWorker
+from skillward.ticket import Ticket
+from skillward.workers import SkillWorker
 from skillward_sandbox.handles import Unavailable
 
 _TIDY_INTERVAL = 0.5
@@ -25,9 +28,8 @@ _Key = tuple[str, str | None, tuple[str | None, ...]]
 class Runner(Protocol):
     """All that the call path knows of where a tool runs."""
 
-    async def run(
-        self, route: Route, arguments: dict[str, Any], party: Party, on_progress: OnProgress | None, waiting: Waiting
-    ) -> Result: ...
+    async def run(self, route: Route, ticket: Ticket) -> Result:
+        """Raises `Unavailable` if it is sure that the tool has not begun."""
 
     def end_conversation(self, conversation: str) -> None: ...
 
@@ -39,16 +41,15 @@ class LocalRunner:
         self.services, self._launcher = services, services.planner.launcher
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._opening: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
+        self._opening: weakref.WeakValueDictionary[_Key, threading.Lock] = weakref.WeakValueDictionary()
         self._cells: dict[_Key, Cell] = {}
         self._retired: list[Cell] = []  # they take no new calls, and close when their last one ends
         self._closed = threading.Event()
         self._tidier: threading.Thread | None = None
 
-    async def run(
-        self, route: Route, arguments: dict[str, Any], party: Party, on_progress: OnProgress | None, waiting: Waiting
-    ) -> Result:
-        caller, isolation = party.caller, route.isolation
+    async def run(self, route: Route, ticket: Ticket) -> Result:
+        party, isolation = ticket.party, route.isolation
+        caller = party.caller
         key = (
             route.skill.identity,
             None if isolation == "shared" else caller.folder,
@@ -58,17 +59,19 @@ class LocalRunner:
         cell = self._cells.get(key)
         if cell is None or cell.carve_outs.changed() or (worker := cell.ready(seat)) is None:
             try:
-                cell, worker = await waiting.block(partial(self._start, key, route.skill, party, seat))
+                cell, worker = await ticket.waiting.block(partial(self._start, key, route.skill, party, seat))
             except (Unavailable, OSError) as error:
                 if not self._closed.is_set():
-                    return failed("unavailable", f"{route.skill.name} cannot run: {error}")
+                    raise Unavailable(str(error)) from None
                 return _closed_meanwhile(route)
         try:
             if party.closed:
                 return _closed_meanwhile(route)
-            return await worker.call(route.tool, arguments, caller, on_progress, waiting)
+            result = await worker.call(route.tool, ticket)
+            ticket.memory = None if isolation == "call" else worker.memory
+            return result
         finally:
-            if isolation == "call" or (party.closed and seat):
+            if isolation == "call" or (party.closed and seat and party.presence.is_over()):
                 cell.vacate(seat)
 
     def end_conversation(self, conversation: str) -> None:
@@ -108,7 +111,7 @@ class LocalRunner:
 
     def _open(self, key: _Key, skill: Skill, party: Party) -> Cell:
         with self._lock:
-            opening = self._opening[key]
+            opening = self._opening.setdefault(key, threading.Lock())
         with opening:
             if cell := self._cells.get(key):
                 if not cell.carve_outs.stale():
@@ -141,6 +144,17 @@ class LocalRunner:
             for key, cell in list(self._cells.items()):
                 if cell.carve_outs.stale() or cell.tidy(max(cell.rules.idle_timeout, _TIDY_INTERVAL)):
                     self._retire(key, cell)
+            self._evict()
+
+    def _evict(self) -> None:
+        """Past the cap, the longest idle workers stop, and so does a cell that has no other."""
+        cells = list(self._cells.items())
+        idle = [(since, key, cell) for key, cell in cells for since in cell.idle_since()]
+        excess = len(idle) - self.services.max_idle_workers
+        latest = {(key, cell): since for since, key, cell in heapq.nsmallest(excess, idle, key=itemgetter(0))}
+        for (key, cell), since in latest.items():
+            if cell.tidy(max(monotonic() - since - 0.001, _TIDY_INTERVAL)):
+                self._retire(key, cell)
 
 
 def _closed_meanwhile(route: Route) -> Result:

@@ -26,6 +26,7 @@ class Tool:
     execution: Execution = "parallel"
     scope: str = ""
     invalidates: tuple[str, ...] = ()
+    is_applications: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

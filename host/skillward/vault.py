@@ -36,6 +36,9 @@ class Vault:
                 with suppress(Unavailable):
                     self.reveal(source, None)
 
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
     def mask(self, user: str | None) -> Mask:
         """Hides the policy's secrets, and those that the callback has given for this user."""
         return self._masks.get(user, self._mask)

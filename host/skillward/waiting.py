@@ -2,18 +2,24 @@
 
 import asyncio
 import inspect
+import queue
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from skillward_sandbox.frames import Message
 from skillward_sandbox.link import Exchange, Link
 
 T = TypeVar("T")
+Mailbox = tuple[Callable[[Any], None], Callable[[float], Coroutine[Any, Any, Any]]]
 
 
 class Waiting(Protocol):
+    on_loop: bool
+
     def receive(self, link: Link, exchange: Exchange, deadline: float, /) -> Coroutine[Any, Any, Message | None]: ...
 
     async def block(self, work: Callable[[], T], /) -> T:
@@ -22,9 +28,16 @@ class Waiting(Protocol):
     async def ask(self, callback: Callable[[], object], /) -> object:
         """Call one of the application's functions, which may block or may be async."""
 
+    async def sleep(self, seconds: float, /) -> None: ...
+
+    def mailbox(self) -> Mailbox:
+        """A way to post from any thread, and a way to take the next message or raise TimeoutError at a deadline."""
+
 
 class InThread:
     """These coroutines never suspend, so `finish` can run a whole call with no event loop."""
+
+    on_loop = False
 
     @staticmethod
     async def receive(link: Link, exchange: Exchange, deadline: float) -> Message | None:
@@ -41,8 +54,25 @@ class InThread:
         with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
             return thread.submit(asyncio.run, asyncio.wait_for(answer, None)).result()
 
+    @staticmethod
+    async def sleep(seconds: float) -> None:
+        time.sleep(seconds)
+
+    @staticmethod
+    def mailbox() -> Mailbox:
+        messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        async def take(deadline: float) -> Any:
+            try:
+                return messages.get(timeout=max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                raise TimeoutError from None
+
+        return messages.put, take
+
 
 class OnLoop:
+    on_loop = True
     receive = staticmethod(Link.areceive)
 
     @staticmethod
@@ -57,6 +87,24 @@ class OnLoop:
     async def ask(cls, callback: Callable[[], object]) -> object:
         answer = await cls.block(callback)
         return await answer if inspect.isawaitable(answer) else answer
+
+    @staticmethod
+    async def sleep(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    @staticmethod
+    def mailbox() -> Mailbox:
+        loop, messages = asyncio.get_running_loop(), asyncio.Queue[Any]()
+
+        def post(message: Any) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(messages.put_nowait, message)
+
+        async def take(deadline: float) -> Any:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return await messages.get()
+
+        return post, take
 
 
 IN_THREAD: Waiting = InThread()

@@ -1,40 +1,42 @@
 """Talking to one worker: starting its skill, making a call, and stopping a call that must end."""
 
-import os
+import secrets
 import signal
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Literal
 
 import msgspec
-from pydantic import BaseModel
+from pydantic_core import from_json
 
+from skillward import wire
 from skillward.result import Result, failed, from_answer
 from skillward.skills import Tool
-from skillward.waiting import Waiting
+from skillward.ticket import Memory, Ticket
 from skillward_plugins.protocol import (
-    BIG_INTEGER,
     MAX_MESSAGE,
     Answer,
+    Ask,
     Call,
-    Caller,
     Cancel,
     Failure,
     Json,
     Progress,
+    Remembering,
+    Reply,
     Start,
     Stopped,
 )
+from skillward_policies.decision import table_of
 from skillward_policies.grant import Grant
 from skillward_sandbox import frames
+from skillward_sandbox.frames import Message
 from skillward_sandbox.handles import Unavailable, Worker
 from skillward_sandbox.link import Exchange
 from skillward_sandbox.plan import Ending
 
-OnProgress = Callable[[float, float | None, str], object]
-
+_ENVELOPE = 1000  # the names of the tool and the caller
 CANCEL_GRACE = 0.2
 ERROR_ROOM = 9 * MAX_MESSAGE  # an error's message and traceback fit, however small `max_output` is
 decode_answer = msgspec.msgpack.Decoder(Answer).decode
@@ -45,10 +47,10 @@ class SkillWorker:
 
     def __init__(self, worker: Worker, start: Start, seconds: float, log: str) -> None:
         self.link, self._worker, self._grant, self._log = worker.link, worker, start.grant, log
-        self.last_used = monotonic()
+        self.last_used, self.memory = monotonic(), Memory(secrets.token_hex(8))
         self._ended: tuple[str, str] | None = None
         try:
-            answer = self.link.receive(self.link.request(start.id, _encode(start)), monotonic() + seconds)
+            answer = self.link.receive(self.link.request(start.id, wire.frame(start)), monotonic() + seconds)
         except TimeoutError:
             worker.kill()
             key = f"skills.{start.grant.skill}.start_timeout in {start.grant.policy}"
@@ -62,41 +64,37 @@ class SkillWorker:
                 raise ConnectionError("its template ended")
             raise Unavailable(answer.message if isinstance(answer, Failure) else f"as it started, {reason}")
 
-    async def call(
-        self, tool: Tool, arguments: dict[str, Any], caller: Caller, on_progress: OnProgress | None, waiting: Waiting
-    ) -> Result:
-        link, grant = self.link, self._grant
-        call = Call(link.next_id(), tool.method, arguments, caller)
+    async def call(self, tool: Tool, ticket: Ticket) -> Result:
+        link, grant, waiting = self.link, self._grant, ticket.waiting
+        call = Call(link.next_id(), tool.method, ticket.arguments, ticket.party.caller, ticket.files)
         try:
-            frame = _encode(call)
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            frame = wire.frame(call)
+        except wire.UNSENDABLE as error:
             return failed("invalid_arguments", f"the arguments cannot be sent: {error}")
         if len(frame) > grant.limits.max_input + _ENVELOPE:
-            return failed("limit_exceeded", f"the arguments are too large; {grant.explain_limit('max_input')}")
+            return too_large(grant, "max_input")
 
         self._worker.renew_allowance()
         exchange = link.request(call.id, frame)
         deadline = exchange.began + tool.timeout
+        ticket.stop = partial(self._interrupt, call.id, exchange)
         try:
-            while type(answer := await waiting.receive(link, exchange, deadline)) is Progress:
-                if on_progress:
-                    on_progress(answer.done, answer.total, answer.message)
+            if ticket.cancelled:
+                ticket.cancel()
+            while (answer := await waiting.receive(link, exchange, deadline)) and not answer.final:
+                await self._attend(answer, ticket, exchange, deadline)
         except BaseException as error:
             partial_output = await waiting.block(partial(self._stop, call.id, exchange))
             if not isinstance(error, TimeoutError) or monotonic() < deadline:
                 raise
-            rule = f"skills.{grant.skill}.{tool.timeout_key} in {grant.policy}"
-            message = f"{tool.name} was stopped at its timeout of {tool.timeout:g}s: see {rule}"
-            with suppress(ValueError):
-                return failed("timeout", message, partial_output)
-            return failed("timeout", message)
+            return timed_out(tool, grant, partial_output)
         finally:
             self.last_used = monotonic()
 
         if answer is not None:
             try:
                 if len(getattr(answer, "value", "")) > grant.limits.max_output:
-                    return failed("limit_exceeded", f"the result is too large; {grant.explain_limit('max_output')}")
+                    return too_large(grant, "max_output")
                 return from_answer(answer)
             except ValueError as error:
                 self._ended = self._ended or ("crashed", f"its worker sent a result that cannot be read: {error}")
@@ -108,6 +106,28 @@ class SkillWorker:
         if not dead:
             self._ended = self._ended or ("cancelled", "its conversation was closed")
         self._worker.kill() if dead or self.link.busy else self._worker.release()
+
+    async def _attend(self, message: Message, ticket: Ticket, exchange: Exchange, deadline: float) -> None:
+        """All that a worker may tell or ask the host during a call."""
+        if isinstance(message, Progress) and ticket.on_progress:
+            ticket.on_progress(message.done, message.total, message.message)
+        elif isinstance(message, Remembering) and not self.memory.holds_state:
+            self.memory = Memory(self.memory.worker, True)
+        elif isinstance(message, Ask):
+            try:
+                arguments = from_json(message.arguments, allow_inf_nan=False)
+            except ValueError:
+                arguments = "not JSON"
+            result = await ticket.call_back(message.tool, arguments, deadline)
+            if monotonic() >= deadline:
+                raise TimeoutError
+            error = (result.error.code, result.error.message) if result.error else None
+            exchange.interim -= 1  # one that waits for its reply is no flood
+            self.link.post(wire.frame(Reply(message.id, result.value, error)))
+
+    def _interrupt(self, call: int, exchange: Exchange) -> None:
+        if self.link.awaits(call):
+            self._stop(call, exchange)
 
     def _stop(self, call: int, exchange: Exchange) -> bytes:
         """Cancel a call; kill the worker unless that leaves nothing running. Returns the partial result."""
@@ -123,6 +143,19 @@ class SkillWorker:
     def _lost(self) -> tuple[str, str]:
         ending = self._worker.kill()
         return self._ended or describe_ending(ending, self.link.fault, self._grant, self._log)
+
+
+def too_large(grant: Grant, key: Literal["max_input", "max_output"]) -> Result:
+    what = "the arguments are" if key == "max_input" else "the result is"
+    return failed("limit_exceeded", f"{what} too large; {grant.explain_limit(key)}")
+
+
+def timed_out(tool: Tool, grant: Grant, partial_output: bytes = b"null") -> Result:
+    rule = f"{table_of(grant.skill)}.{tool.timeout_key} in {grant.policy}"
+    message = f"{tool.name} was stopped at its timeout of {tool.timeout:g}s: see {rule}"
+    with suppress(ValueError):
+        return failed("timeout", message, partial_output)
+    return failed("timeout", message)
 
 
 def describe_ending(
@@ -144,32 +177,3 @@ def describe_ending(
     else:
         how = f"exited with status {ending.status}"
     return "crashed", f"its worker {how}; what it printed is in {log}"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=True)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    raise TypeError(f"a {type(value).__name__} is not plain data")
-
-
-def _with_big_integers(value: Any) -> Any:
-    if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return msgspec.msgpack.Ext(BIG_INTEGER, hex(value).encode())
-    if isinstance(value, dict):
-        return {key: _with_big_integers(item) for key, item in value.items()}
-    return [_with_big_integers(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-_ENVELOPE = 1000  # the names of the tool and the caller
-_encoder = msgspec.msgpack.Encoder(enc_hook=_plain)
-
-
-def _encode(request: Call | Start) -> bytearray:
-    try:
-        return frames.encode(request, _encoder)
-    except OverflowError:
-        field = "arguments" if isinstance(request, Call) else "config"
-        widened = msgspec.structs.replace(request, **{field: _with_big_integers(getattr(request, field))})
-        return frames.encode(widened, _encoder)

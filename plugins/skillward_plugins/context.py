@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from skillward_plugins.program import CommandResult, Program
 from skillward_plugins.protocol import Call, Progress, Start
@@ -27,6 +27,14 @@ class Denied(SkillError):
         self.decision = decision
 
 
+class Line(Protocol):
+    """A call's way to ask the host."""
+
+    def ask(self, id: int, tool: str, arguments: object) -> Any: ...
+
+    async def aask(self, id: int, tool: str, arguments: object) -> Any: ...
+
+
 class Context:
     """A tool gets this by annotating a parameter with it. The parameter is not part of the tool's schema.
 
@@ -37,11 +45,16 @@ class Context:
     partial: object = None
     """What the caller gets as the result's value, if this call is cancelled or times out."""
 
+    cancelled = False
+    """For an application's sync tool, which nothing can stop: its caller no longer waits."""
+
     _next_progress = 0.0
     _reported_end = False
 
-    def __init__(self, start: Start, call: Call, report: Callable[[Progress], None]) -> None:
-        self._start, self._call, self._report = start, call, report
+    def __init__(
+        self, start: Start, call: Call, report: Callable[[Progress], object], line: Line | None = None
+    ) -> None:
+        self._start, self._call, self._report, self._line = start, call, report, line
 
     @property
     def user(self) -> str | None:
@@ -88,6 +101,22 @@ class Context:
             self._next_progress = now + _PROGRESS_INTERVAL
             total = None if total is None else float(total)
             self._report(Progress(self._call.id, float(done), total, str(message)[:1000]))
+
+    def call(self, tool: str, arguments: Mapping[str, object] = {}) -> Any:
+        """Call an application's tool that the policy's `calls` names, as this call's user.
+
+        Returns its value, or raises `SkillError` with its code.
+        """
+        return self._to_host().ask(self._call.id, tool, arguments)
+
+    async def acall(self, tool: str, arguments: Mapping[str, object] = {}) -> Any:
+        """As `call`, for an async tool."""
+        return await self._to_host().aask(self._call.id, tool, arguments)
+
+    def _to_host(self) -> Line:
+        if self._line is None:
+            raise TypeError("only a plugin calls tools through its context; the application calls its own directly")
+        return self._line
 
     def path(self, path: str | os.PathLike[str], *, write: bool = False, follow: bool = True) -> Path:
         """Resolve a path against the base path, and raise `denied` unless the policy grants it.

@@ -1,5 +1,6 @@
 """Every message between the host and a worker. The host checks each answer against these types."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -73,6 +74,14 @@ class Call(Message):
     tool: str
     arguments: dict[str, Any]
     caller: Caller
+    files: Mapping[str, tuple[str, bytes, str]] | None = None  # those that the arguments name: name, data and type
+
+
+class Reply(Message):
+    """To an `Ask`."""
+
+    value: Any
+    error: tuple[str, str] | None  # its code and message
 
 
 class Cancel(Message):
@@ -93,6 +102,7 @@ class Binary(Message):
     value: bytes
     mime_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
     text: str | None = None
+    name: Annotated[str, Meta(max_length=1000)] | None = None  # a file or an image has one; plain bytes have none
 
 
 class Failure(Message):
@@ -111,14 +121,32 @@ class Progress(Message):
     message: Annotated[str, Meta(max_length=1000)]
 
 
+class Ask(Message):
+    """A call to one of the application's tools. Each call has at most one open."""
+
+    final: ClassVar[bool] = False
+    tool: Annotated[str, Meta(max_length=100)]
+    arguments: bytes  # JSON
+
+
+class Remembering(Message):
+    """From now on the skill holds something that a restart would lose."""
+
+    final: ClassVar[bool] = False
+
+
 class Stopped(Message):
     """The answer to `Cancel`. Unless it is `clean`, something that the call started may still run."""
 
     clean: bool
 
 
-Request = Describe | Start | Call | Cancel
-Answer = Json | Text | Binary | Failure | Progress | Stopped
+Request = Describe | Start | Call | Reply | Cancel
+Answer = Json | Text | Binary | Failure | Progress | Ask | Remembering | Stopped
+
+
+def big_integer(code: int, digits: memoryview) -> int:
+    return int(bytes(digits), 16)
 
 
 class HttpRequest(Struct, frozen=True, array_like=True):

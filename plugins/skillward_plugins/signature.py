@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import UnionType
@@ -15,6 +16,7 @@ from typing_extensions import TypedDict
 
 from skillward_plugins.context import Context
 from skillward_plugins.description import Schema
+from skillward_plugins.file import File
 from skillward_plugins.protocol import Binary, Json, Text
 from skillward_plugins.results import Image, SkillError, ToolResult
 from skillward_plugins.schemas import schema_of
@@ -51,7 +53,7 @@ class Signature:
         self._input: TypeAdapter[Any] = TypeAdapter(with_config(_BYTES | {"extra": "forbid"})(arguments))
 
         kinds = list(_value_types(hints.get("return", Any)))
-        structured = [kind for kind in kinds if kind not in (bytes, Image)]
+        structured = [kind for kind in kinds if kind not in (bytes, Image, File)]
         self._has_output_schema = structured == kinds and Any not in kinds
         self._output = _adapter(Union[tuple(structured)] if structured else Any)  # noqa: UP007
         self._plain_text = str in kinds or Any in kinds
@@ -70,17 +72,17 @@ class Signature:
             text = f"{text}\n\nReturns: {parsed.returns.description}".strip()
         return text, schema, schema_of(self._output, "serialization") if self._has_output_schema else None
 
-    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, arguments: dict[str, Any], files: object = None) -> dict[str, Any]:
         """Checked arguments, or `invalid_arguments` in words that let a model correct itself."""
         try:
-            return self._input.validator.validate_python(arguments)  # type: ignore[no-any-return]
+            return self._input.validator.validate_python(arguments, context=files)  # type: ignore[no-any-return]
         except ValidationError as error:
             repaired = self._repair(arguments, error)
         try:
-            return self._input.validate_python(repaired)  # type: ignore[no-any-return]
+            return self._input.validate_python(repaired, context=files)  # type: ignore[no-any-return]
         except ValidationError as error:
             with suppress(ValueError, TypeError, RecursionError):  # a strict model takes a date only from JSON
-                return self._input.validate_json(json.dumps(repaired))  # type: ignore[no-any-return]
+                return self._input.validate_json(json.dumps(repaired), context=files)  # type: ignore[no-any-return]
             raise SkillError(explain(error, self._fields), "invalid_arguments") from None
 
     def _repair(self, arguments: dict[str, Any], error: ValidationError) -> dict[str, Any]:
@@ -113,7 +115,12 @@ class Signature:
             if isinstance(value, bytes | bytearray):
                 return Binary(id, bytes(value), "application/octet-stream", text)
             if isinstance(value, Image):
-                return Binary(id, value.data, value.mime_type, text)
+                return Binary(
+                    id, value.data, value.mime_type, text, f"image.{re.split('[/+]', value.mime_type)[:2][-1]}"
+                )
+            if isinstance(value, File):
+                about = text or f"[{value.name}: {len(value.data)} bytes of {value.mime_type}]"
+                return Binary(id, value.data, value.mime_type, about, value.name[-1000:] or "file")
         return Json(id, to_json(value, self._output), text)
 
 

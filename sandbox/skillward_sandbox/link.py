@@ -102,6 +102,11 @@ class Link:
             exchange.answers.append(None)
         return exchange
 
+    def post(self, frame: bytearray) -> None:
+        """Send what needs no answer. Whoever waits on this link sees it through."""
+        self._outbox.append(frame)
+        self._write()
+
     def receive(self, exchange: Exchange, deadline: float) -> Message | None:
         """The next answer, or None if the link is dead. Raises TimeoutError at the deadline."""
         while not exchange.answers:

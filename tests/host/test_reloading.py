@@ -74,7 +74,7 @@ def test_a_narrowed_grant_applies_from_the_next_call_and_calls_in_flight_finish(
         project.write("ws/go")
         value(in_flight.result())
     project.policy({})
-    assert chat.tools() == [] and not run(chat, "").ok
+    assert host.tools() == [] and refusal(run(chat, ""), "denied")
 
 
 def test_a_broken_policy_leaves_the_last_good_one_in_force(project):

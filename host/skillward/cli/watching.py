@@ -19,7 +19,9 @@ def audit(as_json: bool) -> None:
             if as_json:
                 say_json(record)
             else:
-                call = "tool" in record and f"{record['tool']} {json.dumps(record['arguments'], ensure_ascii=False)}"
+                call = (
+                    "arguments" in record and f"{record['tool']} {json.dumps(record['arguments'], ensure_ascii=False)}"
+                )
                 fields = (f"{record['time'][:19]}Z", record["outcome"], record["user"] or "-", call, record["message"])
                 line = "  ".join(field for field in fields if field)
                 say(line.rstrip().replace("\n", "\\n"))  # one line, so that no record can pose as two

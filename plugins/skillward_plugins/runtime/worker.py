@@ -17,14 +17,30 @@ import msgspec
 
 from skillward_plugins.context import Context
 from skillward_plugins.program import Program
-from skillward_plugins.protocol import Answer, Call, Cancel, Describe, Failure, Json, Progress, Request, Start, Stopped
+from skillward_plugins.protocol import (
+    Answer,
+    Ask,
+    Call,
+    Cancel,
+    Describe,
+    Failure,
+    Json,
+    Progress,
+    Remembering,
+    Reply,
+    Request,
+    Start,
+    Stopped,
+    big_integer,
+)
 from skillward_plugins.results import SkillError
 from skillward_plugins.runtime import discovery, footprint
+from skillward_plugins.runtime.asking import Asking
 from skillward_plugins.runtime.failures import failure
 from skillward_plugins.runtime.skill import LoadedSkill, LoadedTool
 from skillward_sandbox import frames
 
-_decode = msgspec.msgpack.Decoder(Request, ext_hook=lambda _, digits: int(bytes(digits), 16)).decode
+_decode = msgspec.msgpack.Decoder(Request, ext_hook=big_integer).decode
 _offspring: ContextVar[set[asyncio.Task[Any]]] = ContextVar("tasks that this call has started")
 
 
@@ -32,6 +48,7 @@ class Worker:
     _start: Start
     _skill: LoadedSkill
     _instance: object = None
+    _remembers = False
 
     def __init__(self, channel: socket.socket, load: discovery.Skills) -> None:
         self._channel, self._load = channel, load
@@ -42,6 +59,7 @@ class Worker:
         self._open: set[int] = set()  # calls that may still report progress
         self._tasks: dict[int, tuple[asyncio.Task[None], set[asyncio.Task[Any]]]] = {}
         self._threads = 1
+        self._asking = Asking(self._report, self._receive)
         os.register_at_fork(after_in_child=channel.close)
 
     def serve(self) -> None:
@@ -58,7 +76,7 @@ class Worker:
                 self._begin(request)
             elif isinstance(request, Describe):
                 self._send(Json(request.id, discovery.describe(self._load, request.seconds)))
-            else:
+            elif request is None:
                 return self._end()
 
     def _receive(self) -> None:
@@ -66,7 +84,13 @@ class Worker:
             size = self._channel.recv_into(self._decoder.space)
         except ConnectionError:
             size = 0
-        self._queue.extend(self._decoder.commit(size) if size else [None])
+        for request in self._decoder.commit(size) if size else [None]:
+            if type(request) is Reply:
+                self._asking.deliver(request)
+            else:
+                self._queue.append(request)
+        if not size:
+            self._asking.hang_up()
 
     def _on_readable(self, loop: asyncio.AbstractEventLoop) -> None:
         self._receive()
@@ -128,17 +152,21 @@ class Worker:
 
     def _call(self, call: Call) -> None:
         tool = self._skill.callable[call.tool]
-        context = Context(self._start, call, self._report) if tool.signature.context_names else None
+        context = Context(self._start, call, self._report, self._asking) if tool.signature.context_names else None
         self._open.add(call.id)
         if tool.signature.is_async and self._loop:
             offspring: set[asyncio.Task[Any]] = set()
             task = asyncio.Task(self._await(call, tool, context, offspring), loop=self._loop)
             self._tasks[call.id] = task, offspring
             return
+        if context:
+            self._asking.main_thread_is_busy = True
         try:
             frame = self._frame(tool.signature.answer(call.id, self._invoke(call, tool, context)))
         except BaseException as error:
             frame = self._failure_frame(call, error)
+        if context:
+            self._asking.take_back()
         self._finish(call, frame)
 
     async def _await(
@@ -156,7 +184,7 @@ class Worker:
         self._finish(call, frame)
 
     def _invoke(self, call: Call, tool: LoadedTool, context: Context | None) -> Any:
-        arguments = tool.signature.bind(call.arguments)
+        arguments = tool.signature.bind(call.arguments, call.files)
         for name in tool.signature.context_names:
             arguments[name] = context
         return self._skill.method(self._instance, tool)(**arguments)
@@ -175,14 +203,18 @@ class Worker:
         return frames.encode(answer)
 
     def _finish(self, call: Call, frame: bytearray) -> None:
+        if not self._remembers and self._skill.keeps_state(self._instance):
+            self._remembers, frame = True, frames.encode(Remembering(call.id)) + frame
         with self._sending:
             self._open.discard(call.id)
+        self._asking.forget(call.id)
         self._write(frame)
 
-    def _report(self, progress: Progress) -> None:
+    def _report(self, message: Progress | Ask) -> bool:
         with self._sending:  # a thread of the tool may report late, and nothing may follow the answer
-            if progress.id in self._open:
-                self._channel.sendall(frames.encode(progress))
+            if is_open := message.id in self._open:
+                self._channel.sendall(frames.encode(message))
+        return is_open
 
     def _cancel(self, cancel: Cancel) -> None:
         task, offspring = self._tasks.get(cancel.call, (None, set()))

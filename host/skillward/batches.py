@@ -1,0 +1,77 @@
+"""The calls of one model turn: side by side, except that a sequential tool runs alone, in its turn."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from time import monotonic
+from typing import Any, NamedTuple
+
+from skillward.calls import CallPath
+from skillward.result import Result
+from skillward.ticket import Ticket
+from skillward.waiting import finish
+
+MAX_AT_ONCE = 32
+
+
+class ToolCall(NamedTuple):
+    """One call of a batch. A plain tuple does as well."""
+
+    tool: str
+    arguments: Mapping[str, Any] | None = None
+    idempotency_key: str | None = None
+
+
+def run(path: CallPath, tickets: Sequence[Ticket]) -> list[Result]:
+    def call(ticket: Ticket) -> Result:
+        ticket.began = monotonic()
+        return finish(path.call(ticket))
+
+    # The threads are waited for last, so that an interrupted batch is cancelled first.
+    with ThreadPoolExecutor(MAX_AT_ONCE, "skillward") as threads, _cancellable(tickets):
+        results = []
+        for first, *others in _stages(path, tickets):
+            futures = [threads.submit(copy_context().run, call, ticket) for ticket in others]
+            results += [call(first), *(future.result() for future in futures)]
+        return results
+
+
+async def arun(path: CallPath, tickets: Sequence[Ticket]) -> list[Result]:
+    slots = asyncio.Semaphore(MAX_AT_ONCE)
+
+    async def call(ticket: Ticket) -> Result:
+        async with slots:
+            ticket.began = monotonic()
+            return await path.call(ticket)
+
+    with _cancellable(tickets):
+        return [result for stage in _stages(path, tickets) for result in await asyncio.gather(*map(call, stage))]
+
+
+@contextmanager
+def _cancellable(tickets: Sequence[Ticket]) -> Iterator[None]:
+    """Those that wait for their turn count as running, so that `Conversation.cancel` reaches them too."""
+    for ticket in tickets:
+        ticket.party.presence.running.add(ticket)
+    try:
+        yield
+    finally:
+        for ticket in tickets:
+            if ticket in (running := ticket.party.presence.running):
+                running.discard(ticket)
+                ticket.cancel()
+
+
+def _stages(path: CallPath, tickets: Sequence[Ticket]) -> list[list[Ticket]]:
+    stages: list[list[Ticket]] = []
+    shared = False
+    for ticket in tickets:
+        route = path.router.find(ticket.name, ticket.arguments, ticket.party)
+        parallel = route is None or route.tool.execution == "parallel"
+        if not (shared and parallel):
+            stages.append([])
+        stages[-1].append(ticket)
+        shared = parallel
+    return stages
