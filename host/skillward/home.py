@@ -14,7 +14,7 @@ class Home:
         chosen = path or os.environ.get("SKILLWARD_HOME") or platformdirs.user_data_dir("skillward")
         self.spelled = os.path.abspath(os.path.expanduser(chosen))
         self.root = Path(self.spelled).resolve()
-        self.audit = self.root / "audit.jsonl"
+        self.audit, self.audit_folder = self.root / "audit.jsonl", self.root / "audit"
 
     def folder(self, *names: str) -> Path:
         """A folder in the state folder, made on first use, for the host's user alone."""

@@ -2,10 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from datetime import datetime
+from collections.abc import Collection, Iterable
 from typing import Any
 
+from skillward.audit.records import Record
 from skillward_policies.commands import check_rule
 from skillward_policies.decision import Want
 from skillward_policies.hosts import parse_rule
@@ -14,22 +14,16 @@ from skillward_policies.paths import PLACEHOLDER, fixed_part, within
 from skillward_policies.wants import changes_for, is_valid
 
 
-def learn(
-    policy: Policy, records: Iterable[Mapping[str, Any]], skills: Collection[str], since: datetime | None
-) -> dict[str, dict[str, Any]]:
+def learn(policy: Policy, records: Iterable[Record], skills: Collection[str]) -> dict[str, dict[str, Any]]:
     """The changes to make, for each skill that has any."""
     wants: defaultdict[str, dict[Want, None]] = defaultdict(dict)
     wrote_in_base = set()
     for record in records:
-        ours = record.get("want") and record.get("policy") == str(policy.file) and record["skill"] in policy.skills
-        if (
-            ours
-            and (not skills or record["skill"] in skills)
-            and (not since or datetime.fromisoformat(record["time"]) >= since)
-        ):
-            wants[record["skill"]][tuple(record["want"])] = None
-            if record["want"][0] == "paths.write" and record.get("rule") in ("level", "read_only"):
-                wrote_in_base.add(record["skill"])
+        ours = record.policy == str(policy.file) and record.skill in policy.skills
+        if ours and record.skill and record.want and (not skills or record.skill in skills):
+            wants[record.skill][record.want] = None
+            if record.want[0] == "paths.write" and record.rule in ("level", "read_only"):
+                wrote_in_base.add(record.skill)
     changes = {}
     for skill, wanted in wants.items():
         rules, usable = policy.rules(skill), [want for want in wanted if can_write(want, policy)]

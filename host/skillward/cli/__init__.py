@@ -2,7 +2,7 @@
 
 import click
 
-from skillward.cli import authoring, installing, machine, policy, revising, running, skills, watching
+from skillward.cli import audit, authoring, installing, machine, monitor, policy, revising, running, skills, watching
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -24,6 +24,7 @@ for command in (
     *(skills.list_skills, skills.show, revising.enable, revising.disable),
     *(policy.policy, machine.doctor),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
-    *(authoring.new, authoring.logs, watching.audit),
+    *(authoring.new, authoring.logs),
+    *(audit.audit, watching.stats, watching.errors, monitor.monitor),
 ):
     main.add_command(command)

@@ -5,13 +5,15 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 
+from skillward.audit import AuditLog
 from skillward.discovery import Discovery
 from skillward.home import Home
 from skillward.installing import environments, fetching, unpacking
@@ -22,6 +24,7 @@ from skillward.packages import missing_prerequisites
 from skillward.plans import Launchers, Planner
 from skillward.sources import GROUPS, distribution_name, sources_in
 from skillward.stamps import content_hash
+from skillward.vault import Vault
 from skillward.vetting import spoken_digest
 from skillward_plugins.description import SkillDescription
 from skillward_plugins.protocol import Load
@@ -30,6 +33,7 @@ from skillward_policies.model import Policy
 from skillward_sandbox.litter import remove_all
 
 _INLINE = re.compile(r"^# /// script\n((?:#(?! ///$)(?: .*)?\n)*+)(# ///$)?", re.MULTILINE)  # PEP 723
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S+")  # where a URL may hold a token
 
 
 @dataclass(frozen=True)
@@ -126,15 +130,37 @@ class Installer:
                     raise ValueError("its grant is bound to its name; export it, rename it, and install that")
             except ValueError as error:
                 raise InstallError(f"{name} cannot be changed so: {error}") from None
-            self._store.commit(
-                folder, msgspec.structs.replace(old.record, edits={**old.record.edits, **fields}), replace=True
-            )
+            record = msgspec.structs.replace(old.record, edits={**old.record.edits, **fields})
+            with self._recorded("edit", name, f"{name}: {', '.join(fields)}"):
+                self._store.commit(folder, record, replace=True)
         self._store.sweep()
 
     def remove(self, name: str) -> None:
         if name not in self._store.names():
             self._installed(name)
-        self._store.remove(name)
+        with self._recorded("remove", name, name):
+            self._store.remove(name)
+
+    @contextmanager
+    def _recorded(self, event: str, name: str, message: str) -> Iterator[None]:
+        """The change is not made unless the audit log can be written. This deletes nothing from the log."""
+        began, outcome, detail = monotonic(), "failed", {"package": name, "uid": os.getuid()}
+        with closing(AuditLog(self._home, Vault(self._policy, None))) as audit:
+            try:
+                audit.ready()
+            except OSError as error:
+                raise InstallError(f"nothing was changed, since the audit log cannot be written: {error}") from None
+            try:
+                yield
+                outcome = "ok"
+                if entry := self._store.get(name):
+                    detail |= {"sha256": entry.record.sha256, "packages": entry.record.packages}
+            except (InstallError, OSError) as error:
+                message = f"{message}: {error}"
+                raise
+            finally:
+                text = _CREDENTIALS.sub("", message)
+                audit.event(event, None, outcome, text, seconds=monotonic() - began, detail=detail)
 
     def _installed(self, name: str) -> Entry:
         if (entry := self._store.get(name)) is None:
@@ -239,7 +265,9 @@ class Installer:
             raise InstallError(f"another skill in the same source is also named {candidate.record.name}")
         if not confirm(candidate):
             raise InstallError("not installed, since that was not agreed to; pass --yes to agree")
-        self._store.commit(candidate.folder, candidate.record, replace=replace)
+        name, origin = candidate.record.name, candidate.record.origin or "bytes"
+        with self._recorded("upgrade" if candidate.before else "install", name, f"{name} from {origin}"):
+            self._store.commit(candidate.folder, candidate.record, replace=replace)
         outcome.installed.append(candidate)
 
 
