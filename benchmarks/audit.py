@@ -71,7 +71,7 @@ def queries(temp, count, rounds):
         "stats --skill skill3",
         "errors",
         "audit --user rare",
-        "audit --tool skill3_tool1 --outcome denied --last 20",
+        "audit --outcome denied --last 20",
         "audit --since {recently}",
     ):
         times = [[seconds(log, command) for log in logs] for _ in range(rounds)]

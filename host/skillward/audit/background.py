@@ -9,6 +9,7 @@ from contextlib import suppress
 from skillward.home import Home
 
 _PROGRAM = "import sys; from skillward.audit.index import update; update(sys.argv[1])"
+_NICER = 5  # much more, and on a busy machine it would never catch up
 
 
 class Indexer:
@@ -39,6 +40,6 @@ class Indexer:
             suppress(OSError),
             subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/") as self._process,
         ):
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICER)
             if self._stopped:
                 self._process.kill()

@@ -31,7 +31,7 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT, file, start, end, mark, earliest, latest, last_seq, grain,
     unpaired, tools, failures, times, UNIQUE (file, start));
-CREATE TABLE IF NOT EXISTS places (block, term, offsets, PRIMARY KEY (block, term)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS places (block INTEGER, term INTEGER, offsets, PRIMARY KEY (block, term)) WITHOUT ROWID;
 """
 
 

@@ -1,6 +1,7 @@
 """Questions to the log. Each is answered from one snapshot, and a `History` can be used from many threads."""
 
 import os
+import sys
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -154,7 +155,7 @@ class History:
                 yield from (record for block in wanted for record in matches(block))
             else:
                 newest = (record for block in reversed(wanted) for record in reversed(matches(block)))
-                yield from reversed(list(islice(newest, last)))
+                yield from reversed(list(islice(newest, min(last, sys.maxsize))))
 
     def follow(
         self, where: Filter = EVERYTHING, *, after: int | None = None, stop: threading.Event | None = None

@@ -44,7 +44,7 @@ def _print(records: Iterable["Record"], as_json: bool, *, flush: bool = False) -
 
 @click.group(invoke_without_command=True)
 @filter_options()
-@click.option("--last", "-n", type=click.IntRange(0, sys.maxsize), metavar="N", help="Only the latest N that match.")
+@click.option("--last", "-n", type=click.IntRange(0), metavar="N", help="Only the latest N that match.")
 @click.option("--follow", "-f", is_flag=True, help="Print the last 10, or what --last or --since says, then new ones.")
 @json_option
 def audit(where: "Filter", last: int | None, follow: bool, as_json: bool) -> None:
