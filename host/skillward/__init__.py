@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from skillward.events import CallEvent as CallEvent
     from skillward.host import Host as Host
     from skillward.installing.store import InstallError as InstallError
+    from skillward.party import Identity as Identity
     from skillward.result import Error as Error
     from skillward.result import Result as Result
     from skillward.skills import Skill as Skill
@@ -48,6 +49,7 @@ _HOMES = {
         "skillward.conversations": "NoSuchConversation",
         "skillward.events": "CallEvent",
         "skillward.conversation": "Conversation",
+        "skillward.party": "Identity",
         "skillward.host": "Host",
         "skillward.installing.store": "InstallError",
         "skillward.result": "Error Result",

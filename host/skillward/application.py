@@ -15,7 +15,7 @@ from skillward import wire
 from skillward.grants import limits_of
 from skillward.home import Home, digest
 from skillward.party import names
-from skillward.result import Result, failed, from_answer
+from skillward.result import Result, failed, from_answer, size
 from skillward.routes import Route
 from skillward.skills import Skill, tool_under
 from skillward.ticket import Ticket
@@ -132,7 +132,7 @@ class Application:
             return answer
         return (
             too_large(start.grant, "max_output")
-            if len(answer.value) > start.grant.limits.max_output
+            if size(answer) > start.grant.limits.max_output
             else from_answer(answer)
         )
 

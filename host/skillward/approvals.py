@@ -19,6 +19,12 @@ class Approval:
     id: str | None = None  # once it has been put off,
     asked: float | None = None  # and when that was, as `time.time` has it
 
+    @property
+    def shown(self) -> str:
+        """The call, for a person. Nothing in it is invisible, or able to redraw what is shown."""
+        text = f"{self.tool} {json.dumps(self.arguments, indent=2, ensure_ascii=False, default=repr)}"
+        return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
 
 class NoSuchApproval(LookupError):
     """It never was, has expired, or is another conversation's. Nobody is told which."""
@@ -40,9 +46,6 @@ _terminal = threading.Lock()
 
 def ask_terminal(approval: Approval) -> bool:
     """An approver that shows the call on standard error, and reads the answer from standard input."""
-    shown = json.dumps(approval.arguments, indent=2, ensure_ascii=False, default=repr)
-    # Nothing may be invisible, or able to redraw what is shown.
-    shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in shown)
     with _terminal:
-        print(f"{approval.tool} {shown}\nRun this call? [y/N] ", end="", file=sys.stderr, flush=True)
+        print(f"{approval.shown}\nRun this call? [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")

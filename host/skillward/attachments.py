@@ -4,8 +4,8 @@ import os
 import re
 import secrets
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -95,15 +95,17 @@ class Files:
             file = File(name, data, "text/plain" if kind == "application/octet-stream" else kind)
             return self._store(ledger, party, file, characters)
 
-    def keep(self, party: Party, file: File, room: int) -> Attachment:
-        """Keep what a tool returned, and as many of those before it as `room` holds."""
+    def keep(self, party: Party, files: Sequence[File], room: int) -> tuple[File, ...]:
+        """Keep what a tool returned, and as many of those before it as `room` holds. Returns them with their ids."""
         with self._ledger.change() as ledger:
-            kept = self._store(ledger, party, File(_tidy(file.name), file.data, file.mime_type), None)
+            tidied = [replace(file, name=_tidy(file.name)) for file in files]
+            kept = tuple(replace(file, id=self._store(ledger, party, file, None).id) for file in tidied)
             # Each counts as a block at least, so that empty ones cannot pile up.
-            query = """DELETE FROM files WHERE id != ?1 AND id IN (SELECT id FROM (
-                SELECT id, total(max(size, 4096)) OVER (ORDER BY rowid DESC) AS used
-                FROM files WHERE conversation = ?2 AND characters IS NULL) WHERE used > ?3) RETURNING id"""
-            for (id,) in ledger.execute(query, [kept.id, party.caller.conversation, room]).fetchall():
+            query = """DELETE FROM files WHERE id IN (SELECT id FROM (
+                SELECT id, row_number() OVER newest AS place, total(max(size, 4096)) OVER newest AS used
+                FROM files WHERE conversation = ? AND characters IS NULL WINDOW newest AS (ORDER BY rowid DESC)
+                ) WHERE place > ? AND used > ?) RETURNING id"""
+            for (id,) in ledger.execute(query, [party.caller.conversation, len(kept), room]).fetchall():
                 self._path(party, id).unlink(missing_ok=True)
         self._conversations.sweep()
         return kept

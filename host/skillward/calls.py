@@ -23,7 +23,6 @@ from skillward.routes import Route, Router
 from skillward.runner import Runner
 from skillward.ticket import OnProgress, Ticket
 from skillward.vault import Vault
-from skillward_plugins.file import File
 from skillward_policies.decision import APPLICATION, table_of
 from skillward_sandbox.handles import Unavailable
 
@@ -94,8 +93,8 @@ class CallPath:
             result.invalidates = route.tool.invalidates
         if ticket.memory and ticket.party.met.get(route.key) is not ticket.memory:
             self._tell_of_restart(ticket, route, result)
-        if result.name:
-            await ticket.waiting.block(partial(_quietly, ticket, partial(self._keep_file, ticket, result)))
+        if result.files:
+            await ticket.waiting.block(partial(_quietly, ticket, partial(self._keep_files, ticket, result)))
         if ticket.claim:
             _quietly(ticket, partial(ticket.claim.finish, result))
         return result
@@ -200,10 +199,9 @@ class CallPath:
         with suppress(NoSuchFile):  # removed just now, as the tool will say
             ticket.files = {file.id: (file.name, file.data, file.mime_type) for file in named}
 
-    def _keep_file(self, ticket: Ticket, result: Result) -> None:
-        file = File(result.name or "", result.value, result.mime_type or "")
-        kept = self.files.keep(ticket.party, file, self.router.policy.attachments.max_returned)
-        result.file, result.name, result.text = kept.id, kept.name, f"{result.text}\n[Its id is {kept.id}.]"
+    def _keep_files(self, ticket: Ticket, result: Result) -> None:
+        result.files = self.files.keep(ticket.party, result.files, self.router.policy.attachments.max_returned)
+        result.text += "".join(f"\n[{file.name} has the id {file.id}.]" for file in result.files)
 
     def _tell_of_restart(self, ticket: Ticket, route: Route, result: Result) -> None:
         assert ticket.memory

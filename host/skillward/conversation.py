@@ -34,22 +34,32 @@ class Conversation:
         self._host = host  # which would shut down if it were collected
         self._opener = party
         self.id, self.user, self.roles = party.caller.conversation, party.caller.user, party.caller.roles
-        self.agent = party.who.agent
+        self.agent, self.has_approver = party.who.agent, party.approve is not None
 
     def tools(self) -> list[Tool]:
         """The tools that this conversation began with. One that was revoked since is denied when it is called."""
         return self._router().visible(self._party)
 
+    def find(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Tool | None:
+        """The tool that such a call would reach, if this caller may make it."""
+        route = self._path.router.find(tool, arguments, self._party)
+        return route.tool if route and route.decision.allowed else None
+
+    def offered_skills(self) -> list[Skill]:
+        """Those that this caller has a tool of."""
+        routes = (route for route in self._router().offered(self._party) if not route.tool.is_applications)
+        return list(dict.fromkeys(r.skill for r in routes if not r.skill.is_package or r.tool.name == "use_skill"))
+
     def instructions(self, *, inline: bool = False) -> str:
         """For the model's prompt: the skills' purposes, usage notes and guardrails, then the `catalog`."""
-        abouts = [skill.details.about for skill in self._skills() if skill.details]
+        abouts = [skill.details.about for skill in self.offered_skills() if skill.details]
         sections = ["\n".join([f"## {about.name}", *lines]) for about in abouts if (lines := about.guidance())]
         catalog = self.catalog(inline=inline or self._selected is not None)
         return "\n\n".join(filter(None, [*sections, catalog]))
 
     def catalog(self, *, inline: bool = False) -> str:
         """The names and descriptions of SKILL.md packages; or, for an agent without tools, their whole text."""
-        return catalog_text(self._skills(), inline=inline)
+        return catalog_text(self.offered_skills(), inline=inline)
 
     def using(self, *skills: str) -> "Conversation":
         """This conversation for one request, with only these skills and the application's tools.
@@ -113,18 +123,22 @@ class Conversation:
         """This conversation's calls that wait for an answer, oldest first. A `Host` has everybody's."""
         return [receipt.approval() for receipt in self._path.receipts.waiting() if self._owns(receipt)]
 
-    def approve(self, id: str, *, by: str | None = None) -> Result:
-        """Make a waiting call, here and once. Approving it again gives the same result. Raises `NoSuchApproval`."""
-        ticket = self._approving(id, by, IN_THREAD)
+    def approval(self, id: str) -> Approval:
+        """The call that this id stands for, answered or not. Raises `NoSuchApproval`, as those below do."""
+        return self._receipt(id).approval()
+
+    def approve(self, id: str, *, by: str | None = None, on_progress: OnProgress | None = None) -> Result:
+        """Make a waiting call, here and once. Approving it again gives the same result. `by` is for the audit log."""
+        ticket = self._approving(id, by, on_progress, IN_THREAD)
         return ticket if isinstance(ticket, Result) else finish(self._path.call(ticket))
 
-    async def aapprove(self, id: str, *, by: str | None = None) -> Result:
-        ticket = await ON_LOOP.block(lambda: self._approving(id, by, ON_LOOP))
+    async def aapprove(self, id: str, *, by: str | None = None, on_progress: OnProgress | None = None) -> Result:
+        ticket = await ON_LOOP.block(lambda: self._approving(id, by, on_progress, ON_LOOP))
         return ticket if isinstance(ticket, Result) else await self._path.call(ticket)
 
     def reject(self, id: str, *, by: str | None = None) -> Result:
         """Deny a waiting call for good. If it was answered before, this gives that outcome."""
-        approval = self._receipt(id).approval()
+        approval = self.approval(id)
         if (claim := self._path.receipts.claim(id)) is None:
             return self.outcome(id)
         try:
@@ -185,10 +199,6 @@ class Conversation:
     async def __aexit__(self, *exception: object) -> None:
         await ON_LOOP.block(self.close)
 
-    def _skills(self) -> list[Skill]:
-        routes = self._router().offered(self._party)
-        return list(dict.fromkeys(r.skill for r in routes if not r.skill.is_package or r.tool.name == "use_skill"))
-
     def _router(self) -> Router:
         if self._path.outdated():
             self._path.refresh()
@@ -220,7 +230,7 @@ class Conversation:
             return receipt
         raise NoSuchApproval(f"there is no approval {id!r:.100} here; it may have expired")
 
-    def _approving(self, id: str, by: str | None, waiting: Waiting) -> Ticket | Result:
+    def _approving(self, id: str, by: str | None, on_progress: OnProgress | None, waiting: Waiting) -> Ticket | Result:
         """The waiting call, with its caller's rights as they are now."""
         receipt = self._receipt(id)
         deferred = receipt.deferred
@@ -235,7 +245,7 @@ class Conversation:
             else self._live.party(who, receipt.conversation)
         )
         ticket = Ticket(deferred.tool, wire.unpack(deferred.arguments), party, waiting)
-        ticket.approval, ticket.via = id, deferred.via
+        ticket.approval, ticket.via, ticket.on_progress = id, deferred.via, on_progress
         return ticket
 
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from skillward.party import Party, identity
+from skillward.party import Identity, Party
 from skillward.plans import Planner
 from skillward.routes import Router
 from skillward_policies.access import judge_call
@@ -26,7 +26,7 @@ class Verdict:
 
 def explain(question: Question, router: Router, planner: Planner) -> Verdict:
     """Raises ValueError for a question about something that does not exist."""
-    party = Party(identity(question.user, question.roles, question.agent, question.attributes))
+    party = Party(Identity(question.user, question.roles, question.agent, question.attributes))
     if question.call is not None:
         if route := router.find(question.call, None, party):
             return _verdict(route.decision, route.key, router.label)

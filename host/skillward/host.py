@@ -21,7 +21,7 @@ from skillward.explaining import Verdict, explain
 from skillward.home import Home
 from skillward.installing.store import InstallError, Store
 from skillward.live import Live, RolesCallback
-from skillward.party import Audience, Identity, Party, identity, names
+from skillward.party import Audience, Identity, Party, names
 from skillward.receipts import Receipt
 from skillward.result import Result, failed
 from skillward.skills import Skill
@@ -113,7 +113,7 @@ class Host(Conversation):
         attributes: Mapping[str, str] | None = None,
         approve: Approver | None = None,
         audience: Audience = "agent",
-        scopes: Iterable[str] | None = None,
+        scopes: Sequence[str] | None = None,
     ) -> Conversation:
         """A caller with workers of their own. Two users share no process, unless `isolation = "shared"`.
 
@@ -126,7 +126,7 @@ class Host(Conversation):
             audience: Compared with the policy's `audience`.
             scopes: It gets only the tools that one of these covers. The default is no such limit.
         """
-        party = self._newcomer(identity(user, roles, agent, attributes, audience, scopes), approve)
+        party = self._newcomer(Identity(user, names(roles), agent, dict(attributes or {}), audience, scopes), approve)
         self._path.conversations.begin(party, self._router().toolset(party))
         return Conversation(self._live, party, self)
 
@@ -144,6 +144,14 @@ class Host(Conversation):
         party = self._live.party(who, id, approve or self._party.approve)
         party.tools = tools
         return Conversation(self._live, party, self)
+
+    def following(self, who: Identity, id: str | None = None, *, approve: Approver | None = None) -> Conversation:
+        """A conversation whose tools follow the policy, for a client that is told of changes. `resume` cannot find it.
+
+        Those with one `id` are one conversation, in any process. Whoever chooses it must keep callers apart.
+        """
+        party = self._newcomer(who, approve)
+        return Conversation(self._live, self._live.party(who, id, party.approve) if id else party, self)
 
     @overload
     def tool(self, name: F, /) -> F: ...
@@ -189,7 +197,7 @@ class Host(Conversation):
         if skill.status != "enabled":
             return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
         route = self._router().checkup(skill)
-        with self._passing(identity(user)) as chat:
+        with self.following(Identity(user)) as chat:
             ticket = Ticket(route.tool.name, {}, chat._party, IN_THREAD)
             ticket.route = route
             return finish(self._path.call(ticket))
@@ -276,10 +284,6 @@ class Host(Conversation):
     def _newcomer(self, who: Identity, approve: Approver | None) -> Party:
         self._router().enabled(who.agent)  # which refuses an unknown profile
         return Party(who, approve or self._party.approve)
-
-    def _passing(self, who: Identity, approve: Approver | None = None) -> Conversation:
-        """A conversation that is not stored, and whose tools follow the policy."""
-        return Conversation(self._live, self._newcomer(who, approve), self)
 
     def _owns(self, receipt: Receipt) -> bool:
         return True

@@ -2,10 +2,11 @@
 
 import secrets
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from skillward.approvals import Approver
 from skillward.home import folder_name
@@ -25,36 +26,27 @@ class Identity(Struct, frozen=True):
     """What decides a caller's rights. It is stored with whatever may run for them later."""
 
     user: str | None = None
-    roles: tuple[str, ...] = ()
+    roles: Sequence[str] = ()
     agent: str | None = None
     attributes: dict[str, str] = {}
     audience: Audience = "agent"
-    scopes: tuple[str, ...] | None = None
+    scopes: Sequence[str] | None = None
     token: str | None = None  # the policy's token that all the rest came from
 
-
-def identity(
-    user: str | None = None,
-    roles: Iterable[str] = (),
-    agent: str | None = None,
-    attributes: Mapping[str, str] | None = None,
-    audience: Audience = "agent",
-    scopes: Iterable[str] | None = None,
-    token: str | None = None,
-) -> Identity:
-    if attributes and "user" in attributes:
-        raise ValueError("give the user as `user`, and not as an attribute")
-    for name, value in {**(attributes or {}), **({} if user is None else {"user": user})}.items():
-        if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME and value.isprintable()):
-            raise ValueError(f"{name} must be 1 to {MAX_NAME} printable characters, not {value!r:.100}")
-    held = None if scopes is None else names(scopes)
-    return Identity(user, names(roles), agent, dict(attributes or {}), audience, held, token)
+    def __post_init__(self) -> None:
+        if "user" in self.attributes:
+            raise ValueError("give the user as `user`, and not as an attribute")
+        for name, value in {**self.attributes, **({} if self.user is None else {"user": self.user})}.items():
+            if not (isinstance(value, str) and 0 < len(value) <= MAX_NAME and value.isprintable()):
+                raise ValueError(f"{name} must be 1 to {MAX_NAME} printable characters, not {value!r:.100}")
+        force_setattr(self, "roles", names(self.roles))
+        force_setattr(self, "scopes", None if self.scopes is None else names(self.scopes))
 
 
 def token_identity(policy: Policy, name: str) -> Identity | None:
     if (token := policy.tokens.get(name)) is None:
         return None
-    return identity(token.user, token.roles, token.agent, token.attributes, "mcp", token.scopes, name)
+    return Identity(token.user, token.roles, token.agent, token.attributes, "mcp", token.scopes, name)
 
 
 def names(given: Iterable[str]) -> tuple[str, ...]:
@@ -86,7 +78,7 @@ class Party:
     ) -> None:
         self.who, self.approve = who, approve
         self.folders = {name: folder_name(value) for name, value in {"user": who.user, **who.attributes}.items()}
-        self.caller = Caller(who.user, who.roles, conversation or secrets.token_hex(16), self.folders["user"])
+        self.caller = Caller(who.user, tuple(who.roles), conversation or secrets.token_hex(16), self.folders["user"])
         self.view = who.agent, who.roles, who.audience, who.scopes  # all that decides which tools it sees
         self.met: dict[str, object] = {}  # by skill, the `Memory` of the worker that last served it
         self.presence = presence or Presence()

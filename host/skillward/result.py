@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from skillward_plugins.file import File
 from skillward_plugins.protocol import Binary, Failure, Json, Text
 from skillward_policies.decision import Want
 from skillward_policies.masking import Mask
@@ -34,8 +35,7 @@ class Result:
     error: Error | None = None
     no_data: bool = False
     mime_type: str | None = None
-    name: str | None = None  # of a file or an image,
-    file: str | None = None  # and its id among the conversation's files
+    files: tuple[File, ...] = ()  # the files and images that it returned, each with its id
     invalidates: tuple[str, ...] = ()
     notice: str | None = None
     replayed: bool = False  # this is the result of an earlier call, and nothing ran
@@ -43,6 +43,11 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def message(self) -> str:
+        """`text`, led by the error's code if there is one."""
+        return f"{self.error.code}: {self.text}" if self.error else self.text
 
     @property
     def approval(self) -> str | None:
@@ -63,14 +68,21 @@ def masked(result: Result, mask: Mask) -> Result:
         error = replace(
             error, code=mask.text(error.code), message=mask.text(error.message), traceback=mask.text(error.traceback)
         )
-    text, name = mask.text(result.text), result.name and mask.text(result.name)
+    text = mask.text(result.text)
+    files = tuple(File(mask.text(file.name), mask.data(file.data), mask.text(file.mime_type)) for file in result.files)
     return replace(
         result,
         value=text if result.value is result.text else mask.value(result.value),
         text=text,
         error=error,
-        name=name,
+        files=files,
+        mime_type=result.mime_type and mask.text(result.mime_type),
     )
+
+
+def size(answer: object) -> int:
+    own = len(getattr(answer, "value", ""))
+    return own + sum(len(file[1]) for file in answer.files) if type(answer) is Json and answer.files else own
 
 
 def from_answer(answer: object) -> Result:
@@ -78,12 +90,15 @@ def from_answer(answer: object) -> Result:
     if type(answer) is Json:
         value = from_json(answer.value, allow_inf_nan=False)
         text = answer.text or (value if type(value) is str else answer.value.decode())
-        return Result(value, text, None, answer.empty)
+        return Result(
+            value, text, None, answer.empty, None, tuple(File(*file) for file in answer.files) if answer.files else ()
+        )
     if type(answer) is Text:
         return Result(answer.value, answer.value)
     if type(answer) is Binary:
         text = answer.text or f"[{len(answer.value)} bytes of {answer.mime_type}]"
-        return Result(answer.value, text, mime_type=answer.mime_type, name=answer.name)
+        files = (File(answer.name, answer.value, answer.mime_type),) if answer.name else ()
+        return Result(answer.value, text, mime_type=answer.mime_type, files=files)
     if type(answer) is Failure:
         return failed(answer.code, answer.message, answer.detail, answer.traceback, answer.rule, answer.want)
     raise ValueError("an answer of the wrong kind")

@@ -28,6 +28,10 @@ class Tool:
     invalidates: tuple[str, ...] = ()
     is_applications: bool = field(default=False, repr=False)
 
+    def describe(self, catalog: str) -> str:
+        """Its description, for a model that may never see the instructions, and so the catalog."""
+        return f"{self.description}\n\n{catalog}" if self.name == "use_skill" and catalog else self.description
+
 
 @dataclass(frozen=True, eq=False)
 class Skill:

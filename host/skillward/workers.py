@@ -11,7 +11,7 @@ import msgspec
 from pydantic_core import from_json
 
 from skillward import wire
-from skillward.result import Result, failed, from_answer
+from skillward.result import Result, failed, from_answer, size
 from skillward.skills import Tool
 from skillward.ticket import Memory, Ticket
 from skillward_plugins.protocol import (
@@ -93,7 +93,7 @@ class SkillWorker:
 
         if answer is not None:
             try:
-                if len(getattr(answer, "value", "")) > grant.limits.max_output:
+                if size(answer) > grant.limits.max_output:
                     return too_large(grant, "max_output")
                 return from_answer(answer)
             except ValueError as error:

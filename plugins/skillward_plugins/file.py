@@ -3,7 +3,7 @@
 import mimetypes
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,9 @@ class File:
     """As a parameter's type it takes the id of a file in the conversation. The tool gets a copy of that one."""
 
     name: str
-    data: bytes
-    mime_type: str = ""
+    data: bytes = field(repr=False)
+    mime_type: str = ""  # by default, as its name suggests
+    id: str | None = None  # among the conversation's files
 
     def __post_init__(self) -> None:
         if not self.mime_type:
@@ -54,4 +55,4 @@ def _look_up(id: str, info: core_schema.ValidationInfo) -> File:
     files: Mapping[str, tuple[str, bytes, str]] = info.context or {}
     if id not in files:
         raise ValueError("this conversation has no file with that id")
-    return File(*files[id])
+    return File(*files[id], id)

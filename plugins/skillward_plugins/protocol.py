@@ -12,7 +12,10 @@ from skillward_sandbox.frames import Message
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
 HEALTH = "(health)"  # in place of a tool's name: the skill's own check
+MAX_FILES = 100  # in one result
 
+FileName = Annotated[str, Meta(max_length=1000)]
+MimeType = Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
 Kind = Literal["builtin", "package", "path"]
 
 
@@ -92,6 +95,7 @@ class Json(Message):
     value: bytes
     text: str | None = None
     empty: bool = False
+    files: Annotated[tuple[tuple[FileName, bytes, MimeType], ...], Meta(max_length=MAX_FILES)] = ()
 
 
 class Text(Message):
@@ -100,9 +104,9 @@ class Text(Message):
 
 class Binary(Message):
     value: bytes
-    mime_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
+    mime_type: MimeType
     text: str | None = None
-    name: Annotated[str, Meta(max_length=1000)] | None = None  # a file or an image has one; plain bytes have none
+    name: FileName | None = None  # a file or an image has one; plain bytes have none
 
 
 class Failure(Message):

@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
+from skillward_plugins.file import File
+
 T = TypeVar("T")
 
 CODE_PATTERN = r"\A[A-Za-z0-9_.-]{1,64}\Z"
@@ -28,6 +30,10 @@ class Image:
     data: bytes
     mime_type: str = "image/png"
 
+    @property
+    def name(self) -> str:
+        return f"image.{re.split('[/+]', self.mime_type)[:2][-1]}"
+
 
 @dataclass(frozen=True)
 class ToolResult(Generic[T]):
@@ -37,10 +43,11 @@ class ToolResult(Generic[T]):
     text: str | None = None
     empty: bool = False
     failure: SkillError | None = None
+    files: tuple[File | Image, ...] = ()
 
     @staticmethod
-    def success(value: T, text: str | None = None) -> "ToolResult[T]":
-        return ToolResult(value, text)
+    def success(value: T, text: str | None = None, *, files: Iterable[File | Image] = ()) -> "ToolResult[T]":
+        return ToolResult(value, text, files=tuple(files))
 
     @staticmethod
     def no_data(text: str = "No data.") -> "ToolResult[Any]":

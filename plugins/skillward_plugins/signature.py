@@ -3,7 +3,6 @@
 import inspect
 import json
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import UnionType
@@ -17,7 +16,7 @@ from typing_extensions import TypedDict
 from skillward_plugins.context import Context
 from skillward_plugins.description import Schema
 from skillward_plugins.file import File
-from skillward_plugins.protocol import Binary, Json, Text
+from skillward_plugins.protocol import MAX_FILES, Binary, Json, Text
 from skillward_plugins.results import Image, SkillError, ToolResult
 from skillward_plugins.schemas import schema_of
 
@@ -110,17 +109,17 @@ class Signature:
                 raise value.failure
             if value.empty:
                 return Json(id, to_json(None, self._output), value.text, empty=True)
+            if len(value.files) > MAX_FILES:
+                raise SkillError(f"a result holds at most {MAX_FILES} files", "limit_exceeded")
+            if value.files:
+                files = tuple((file.name[-1000:], file.data, file.mime_type) for file in value.files)
+                return Json(id, to_json(value.value, self._output), value.text, files=files)
             value, text = value.value, value.text
         if not self._has_output_schema:
             if isinstance(value, bytes | bytearray):
                 return Binary(id, bytes(value), "application/octet-stream", text)
-            if isinstance(value, Image):
-                return Binary(
-                    id, value.data, value.mime_type, text, f"image.{re.split('[/+]', value.mime_type)[:2][-1]}"
-                )
-            if isinstance(value, File):
-                about = text or f"[{value.name}: {len(value.data)} bytes of {value.mime_type}]"
-                return Binary(id, value.data, value.mime_type, about, value.name[-1000:] or "file")
+            if isinstance(value, Image | File):
+                return Binary(id, value.data, value.mime_type, text, value.name[-1000:] or "file")
         return Json(id, to_json(value, self._output), text)
 
 

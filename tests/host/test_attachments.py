@@ -86,14 +86,14 @@ def test_a_tool_reads_the_file_that_it_is_given_and_no_other(project, host):
 def test_what_tools_return_is_private_bounded_and_never_rendered(project, host):
     chat = host.conversation("u1")
     image, made = chat.call("reader_draw"), chat.call("reader_make", {"name": '../"\r\nSet-Cookie: é.html'})
-    assert image.file in image.text and chat.file(image.file).data == image.value == b"<svg/>"
-    headers = chat.file(made.file).headers
+    assert image.files[0].id in image.text and chat.file(image.files[0].id).data == image.value == b"<svg/>"
+    headers = chat.file(made.files[0].id).headers
     assert headers["Content-Disposition"] == "attachment; filename*=UTF-8''%22__Set-Cookie%3A%20%C3%A9.html"
     assert "no-store" in headers["Cache-Control"] and headers["Content-Type"] == "application/octet-stream"
-    assert value(chat.call("reader_read", {"files": [made.file]}))[0][1] == "xx"
+    assert value(chat.call("reader_read", {"files": [made.files[0].id]}))[0][1] == "xx"
     with pytest.raises(NoSuchFile):
-        host.conversation("u1").file(image.file)
+        host.conversation("u1").file(image.files[0].id)
     attached = chat.attach("a.txt", b"stays")
-    latest = [chat.call("reader_make", {"name": "big", "size": 12_000}).file for _ in range(3)]
+    latest = [chat.call("reader_make", {"name": "big", "size": 12_000}).files[0].id for _ in range(3)]
     assert [file.id for file in chat.files()] == [attached.id, *latest[1:]]
     assert len(list(project.home.glob("files/*/*"))) == 3

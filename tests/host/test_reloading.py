@@ -64,7 +64,8 @@ def test_a_broken_edit_keeps_the_last_good_version_even_for_a_new_user(project, 
 
 
 def test_a_narrowed_grant_applies_from_the_next_call_and_calls_in_flight_finish(project):
-    chat = project.anything(level="write", base_path="ws").conversation("u1")
+    host = project.anything(level="write", base_path="ws")
+    chat = host.conversation("u1")
     wait = "import os, time; open('began', 'w')\nwhile not os.path.exists('go'): time.sleep(0.01)\nopen('late', 'w')"
     with ThreadPoolExecutor() as pool:
         in_flight = pool.submit(run, chat, wait)

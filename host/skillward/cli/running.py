@@ -1,4 +1,4 @@
-"""`call` and `serve`."""
+"""`call`."""
 
 import base64
 import json
@@ -22,12 +22,12 @@ def call(tool: str, pairs: tuple[str, ...], document: str | None, caller: dict[s
 
     Each VALUE is read as the type that the tool declares: text stays text, and a list or an object is JSON.
     """
-    from skillward.party import identity
+    from skillward.party import Identity
 
     arguments = _arguments(pairs, document)
     with open_host() as host:
         with plain_errors():
-            chat = host._passing(identity(**caller), ask_terminal if sys.stdin.isatty() else None)
+            chat = host.following(Identity(**caller), approve=ask_terminal if sys.stdin.isatty() else None)
         result = chat.call(tool, arguments)
     if as_json:
         value = base64.b64encode(result.value).decode() if result.mime_type else result.value
@@ -58,22 +58,3 @@ def _arguments(pairs: tuple[str, ...], document: str | None) -> dict[str, Any]:
             raise click.UsageError(f"{key!r} is given twice" if equals else f"write {pair!r} as KEY=VALUE")
         arguments[key] = value
     return arguments
-
-
-@click.command()
-@caller_options
-def serve(caller: dict[str, Any]) -> None:
-    """Serve the tools over MCP, on standard input and output."""
-    import asyncio
-
-    from skillward.party import identity
-
-    with open_host(watch=True) as host:
-        from skillward.mcp import stdio
-
-        for skill in host.skills():
-            if skill.error:
-                say(f"{skill.name} is broken: {skill.error}", err=True)
-        with plain_errors():
-            chat = host._passing(identity(**caller, audience="mcp"))
-        asyncio.run(stdio.serve(host, chat))

@@ -11,6 +11,7 @@ import click
 from skillward_sandbox.text import as_text
 
 if TYPE_CHECKING:
+    from skillward.approvals import Approver
     from skillward.host import Host
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -49,11 +50,11 @@ def plain_errors() -> Iterator[None]:
         raise Refusal(as_text(str(error))) from None
 
 
-def open_host(*, watch: bool = False) -> "Host":
+def open_host(*, watch: bool = False, approve: "Approver | None" = None) -> "Host":
     from skillward.host import Host
 
     with plain_errors():
-        return Host(click.get_current_context().obj, watch=watch)
+        return Host(click.get_current_context().obj, watch=watch, approve=approve)
 
 
 def say(text: str = "", *, err: bool = False) -> None:

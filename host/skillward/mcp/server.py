@@ -1,103 +1,140 @@
-"""A conversation's tools as an MCP server."""
+"""One caller's tools as an MCP server, for either transport and either revision."""
 
 import asyncio
-import base64
 import importlib.metadata
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 from mcp.server.session import ServerSession
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourcesListChanged, ToolsListChanged
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from skillward.conversation import Conversation
-from skillward.host import Host
+from skillward.approvals import LATER, Approval, NoSuchApproval
+from skillward.conversation import MAX_KEY, Conversation
+from skillward.mcp import shapes
+from skillward.mcp.resources import Resources
 from skillward.result import Result
-from skillward.skills import Tool
-from skillward_plugins.description import Schema
+
+Request = ServerRequestContext[Any]
+
+MAX_SESSIONS = 1000
+_KEY = "skillward/idempotencyKey"
+_NOTHING_TO_FILL_IN: Any = {"type": "object", "properties": {}}
 
 
-def build_server(host: Host, chat: Conversation) -> Server[Any]:
-    """Call it on the loop that will run the server."""
-    tools = {tool.name: tool for tool in chat.tools()}
-    loop, bus = asyncio.get_running_loop(), InMemorySubscriptionBus()
-    sessions: list[ServerSession] = []  # of clients from before 2026, which are told without asking
+class ToolServer(Server[Any]):
+    """`chat` gives the conversation that a request belongs to. With no request, it gives any of this caller's."""
 
-    async def announce() -> None:
-        server.instructions = chat.instructions() or None
-        tools.update({tool.name: tool for tool in chat.tools()})
-        await bus.publish(ToolsListChanged())
-        for session in sessions:
-            await session.send_tool_list_changed()
+    def __init__(self, chat: Callable[[Request | None], Conversation], resources: Mapping[str, str]) -> None:
+        self._chat, self._bus = chat, InMemorySubscriptionBus()
+        self._sessions: dict[str, ServerSession] = {}  # of clients from before 2026, which are told without asking
+        super().__init__(
+            "skillward",
+            version=importlib.metadata.version("skillward"),
+            instructions=chat(None).instructions() or None,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_subscriptions_listen=ListenHandler(self._bus),
+            get_tool_input_schema=self._input_schema,
+        )
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
+        Resources(chat, resources).serve_on(self)
 
-    async def initialized(ctx: ServerRequestContext[Any], params: object) -> None:
-        sessions.append(ctx.session)
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        return super().create_initialization_options(NotificationOptions(resources_changed=True, tools_changed=True))
 
-    async def list_tools(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    async def announce(self) -> None:
+        self.instructions = await asyncio.to_thread(self._chat(None).instructions) or None
+        await self._bus.publish(ToolsListChanged())
+        await self._bus.publish(ResourcesListChanged())
+        await asyncio.gather(*map(_tell, self._sessions.values()))
+
+    def forget(self, conversation: str) -> None:
+        self._sessions.pop(conversation, None)
+
+    async def _initialized(self, ctx: Request, params: object) -> None:
+        self._sessions[self._chat(ctx).id] = ctx.session
+        if len(self._sessions) > 2 * MAX_SESSIONS:  # nobody says when one has timed out
+            del self._sessions[next(iter(self._sessions))]
+
+    def _input_schema(self, name: str) -> dict[str, Any] | None:
+        tool = self._chat(None).find(name)
+        return tool.input_schema if tool else None
+
+    async def _list_tools(self, ctx: Request, params: object) -> types.ListToolsResult:
+        chat = self._chat(ctx)
         offered, catalog = await asyncio.to_thread(lambda: (chat.tools(), chat.catalog()))
-        return types.ListToolsResult(tools=[_definition(tool, catalog) for tool in offered])
+        return types.ListToolsResult(tools=[shapes.definition(tool, catalog) for tool in offered])
 
-    async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
-        reports: list[asyncio.Task[None]] = []
+    async def _call_tool(
+        self, ctx: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        chat, meta, reports = self._chat(ctx), ctx.meta or {}, list[asyncio.Task[None]]()
 
         def report(done: float, total: float | None, message: str) -> None:
             reports.append(asyncio.create_task(ctx.session.report_progress(done, total, message or None)))
 
-        result = await chat.acall(params.name, params.arguments, on_progress=report)
+        key: Any = meta.get(_KEY)
+        if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY):
+            raise MCPError(types.INVALID_PARAMS, f"{_KEY} must be text of 1 to {MAX_KEY} characters")
+        # Where the application has an approver, the client has no say.
+        asks = not chat.has_approver and _can_elicit(ctx)
+        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        on_progress = report if "progress_token" in meta else None
+        if asks and params.request_state is not None:
+            result = await _answered(chat, params, on_progress)
+        else:
+            approve = (LATER if modern else partial(_elicit, ctx)) if asks else None
+            result = await chat.acall(
+                params.name, params.arguments, on_progress=on_progress, idempotency_key=key, approve=approve
+            )
         if reports:
             await asyncio.gather(*reports)
-        return _reply(result, tools.get(params.name))
-
-    server: Server[Any] = Server(
-        "skillward",
-        version=importlib.metadata.version("skillward"),
-        instructions=chat.instructions() or None,
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-        on_subscriptions_listen=ListenHandler(bus),
-    )
-    server.add_notification_handler("notifications/initialized", types.NotificationParams, initialized)
-    host.on_change(lambda: loop.is_closed() or asyncio.run_coroutine_threadsafe(announce(), loop))
-    return server
+        if asks and modern and result.approval:
+            message = _question(chat.approval(result.approval))
+            form = types.ElicitRequestFormParams(message=message, requested_schema=_NOTHING_TO_FILL_IN)
+            questions: Any = {"approval": types.ElicitRequest(params=form)}
+            return types.InputRequiredResult(input_requests=questions, request_state=result.approval)
+        return shapes.reply(result, chat.find(params.name))
 
 
-def _is_wrapped(schema: Schema) -> bool:
-    """Clients of 2025-11-25 take only an object as structured output."""
-    return schema.get("type") != "object"
+async def _tell(session: ServerSession) -> None:
+    await session.send_tool_list_changed()
+    await session.send_resource_list_changed()
 
 
-def _definition(tool: Tool, catalog: str) -> types.Tool:
-    output = tool.output_schema
-    if output is not None and _is_wrapped(output):
-        inner = dict(output)
-        shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-        output = {"type": "object", "properties": {"result": inner}, "required": ["result"], **shared}
-    return types.Tool(
-        name=tool.name,
-        title=tool.label,
-        # Instructions are sent only once, and many clients drop them.
-        description=f"{tool.description}\n\n{catalog}" if tool.name == "use_skill" else tool.description,
-        input_schema=tool.input_schema,
-        output_schema=output,
-    )
+def _can_elicit(ctx: Request) -> bool:
+    """An empty capability means forms. One that names only `url` does not."""
+    offer = (capabilities := ctx.session.client_capabilities) and capabilities.elicitation
+    return isinstance(offer, types.ElicitationCapability) and (offer.form is not None or offer.url is None)
 
 
-def _reply(result: Result, tool: Tool | None) -> types.CallToolResult:
-    if result.error:
-        text = types.TextContent(text=f"{result.error.code}: {result.text}")
-        return types.CallToolResult(content=[text], is_error=True, _meta={"skillward/error": result.error.code})
-    content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
-    if result.mime_type:
-        data = base64.b64encode(result.value).decode()
-        if result.mime_type.startswith("image/"):
-            image = types.ImageContent(data=data, mime_type=result.mime_type)
-            return types.CallToolResult(content=[image, *content])
-        blob = types.BlobResourceContents(uri="skillward://result", mime_type=result.mime_type, blob=data)
-        return types.CallToolResult(content=[types.EmbeddedResource(resource=blob), *content])
-    schema = tool.output_schema if tool else None
-    if schema is not None and _is_wrapped(schema):
-        return types.CallToolResult(content=content, structured_content={"result": result.value})
-    if isinstance(result.value, dict):
-        return types.CallToolResult(content=content, structured_content=result.value)
-    return types.CallToolResult(content=content)
+def _question(approval: Approval) -> str:
+    return f"Run this call?\n{approval.shown}"
+
+
+async def _elicit(ctx: Request, approval: Approval) -> bool:
+    answer = await ctx.session.elicit_form(_question(approval), _NOTHING_TO_FILL_IN, ctx.request_id)
+    return answer.action == "accept"
+
+
+async def _answered(chat: Conversation, params: types.CallToolRequestParams, on_progress: Any) -> Result:
+    """The state is only an approval's id. What was shown stays with us, and runs once."""
+    id, answer = params.request_state or "", (params.input_responses or {}).get("approval")
+    try:
+        shown = chat.approval(id)
+        if shown.tool != params.name or shown.arguments != (params.arguments or {}):
+            raise NoSuchApproval
+    except NoSuchApproval:
+        raise MCPError(types.INVALID_PARAMS, "requestState has expired, or is not for this call") from None
+    if not isinstance(answer, types.ElicitResult):
+        return chat.outcome(id)
+    if answer.action != "accept":
+        return chat.reject(id, by="the MCP client")
+    return await chat.aapprove(id, by="the MCP client", on_progress=on_progress)

@@ -8,18 +8,19 @@ import asyncio
 import fcntl
 import os
 import select
+import sys
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from mcp.server.lowlevel import NotificationOptions
 from mcp.server.stdio import stdio_server
 
 from skillward.conversation import Conversation
 from skillward.host import Host
-from skillward.mcp.server import build_server
+from skillward.mcp.server import ToolServer
+from skillward.party import Identity
 
 MAX_LINE = 128_000_000
 _STARTING = 60.0  # allowed on top of the longest timeout, for the last replies after input has ended
@@ -45,12 +46,12 @@ def _envelope(line: str | bytes) -> _Envelope:
 
 
 class _Pipes:
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, output: int, patience: float) -> None:
+        self._output, self._patience = output, patience
         self._unanswered: Counter[str] = Counter()
         self._answered = asyncio.Event()
         self._writable = select.poll()
-        self._writable.register(1, select.POLLOUT)
+        self._writable.register(output, select.POLLOUT)
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in _lines():
@@ -68,9 +69,9 @@ class _Pipes:
     async def write(self, line: str) -> None:
         data = line.encode()
         if len(data) <= select.PIPE_BUF and self._writable.poll(0):
-            _write_all(data)
+            _write_all(self._output, data)
         else:
-            await asyncio.to_thread(_write_all, data)
+            await asyncio.to_thread(_write_all, self._output, data)
         if (message := _envelope(data)).method is None:
             self._settle(message.id)
 
@@ -85,8 +86,8 @@ class _Pipes:
             self._answered.set()
 
 
-def _write_all(data: bytes) -> None:
-    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
+def _write_all(fd: int, data: bytes) -> None:
+    with suppress(BrokenPipeError), open(fd, "wb", closefd=False) as output:
         output.write(data)
 
 
@@ -115,13 +116,26 @@ async def _lines() -> AsyncIterator[bytes]:
             pending += rest
 
 
-async def serve(host: Host, chat: Conversation) -> None:
-    for fd in (0, 1):
+def serve_stdio(host: Host, who: Identity | None = None, *, resources: Mapping[str, str] = {}) -> None:
+    """Serve one client until its input ends. Meanwhile, whatever this program prints goes to standard error."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with host.following(msgspec.structs.replace(who or Identity(), audience="mcp")) as chat:
+            asyncio.run(_serve(host, chat, resources, output))
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)
+
+
+async def _serve(host: Host, chat: Conversation, resources: Mapping[str, str], output: int) -> None:
+    for fd in (0, output):
         with suppress(OSError, AttributeError):  # it is no pipe, or this is not Linux
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)  # a large message then needs fewer turns
-    server = build_server(host, chat)
-    pipes: Any = _Pipes(_STARTING + max((tool.timeout for tool in chat.tools()), default=0))
+    server, loop = ToolServer(lambda _: chat, resources), asyncio.get_running_loop()
+    host.on_change(lambda: loop.is_closed() or asyncio.run_coroutine_threadsafe(server.announce(), loop))
+    pipes: Any = _Pipes(output, _STARTING + max((tool.timeout for tool in chat.tools()), default=0))
     async with stdio_server(pipes, pipes) as (incoming, outgoing):
-        await server.run(
-            incoming, outgoing, server.create_initialization_options(NotificationOptions(tools_changed=True))
-        )
+        await server.run(incoming, outgoing, server.create_initialization_options())
