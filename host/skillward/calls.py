@@ -2,17 +2,18 @@
 
 import copy
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from skillward import wire
+from skillward import telemetry, wire
 from skillward.application import Application
 from skillward.approvals import LATER, Approval
 from skillward.attachments import Files, NoSuchFile
 from skillward.audit import AuditLog
+from skillward.clock import Clock, is_schedule
 from skillward.conversations import Conversations
 from skillward.events import CallEvent
 from skillward.ledger import Ledger
@@ -30,6 +31,10 @@ _log = logging.getLogger("skillward")
 
 
 class CallPath:
+    clock: Clock
+    _telemetry: telemetry.Telemetry | None = None
+    _next_look = 0.0
+
     def __init__(self, router: Router, runner: Runner, audit: AuditLog, vault: Vault, ledger: Ledger) -> None:
         self.router, self.runner, self.audit, self._vault, self.ledger = router, runner, audit, vault, ledger
         self.application = Application(ledger.home, lambda: self.router.policy)
@@ -42,8 +47,28 @@ class CallPath:
         self.outdated: Callable[[], bool] = bool
         self.refresh: Callable[[], object] = bool
 
-    async def call(self, ticket: Ticket) -> Result:
-        ticket.follow = self.call
+    def call(self, ticket: Ticket) -> Coroutine[Any, Any, Result]:
+        if ticket.began > self._next_look:
+            wanted = self._telemetry is None and telemetry.is_wanted()
+            self._next_look, self._telemetry = ticket.began + 1, telemetry.Telemetry() if wanted else self._telemetry
+        return self._telemetry.around(ticket, self._call(ticket)) if self._telemetry else self._call(ticket)
+
+    async def _call_back(self, outer: Ticket, name: str, arguments: object, deadline: float) -> Result:
+        """Make a call that a skill asks for, as its own caller."""
+        assert outer.route
+        if is_schedule(outer.route.skill):
+            return await outer.waiting.block(partial(self.clock.answer, outer.party, name, arguments))
+        inner = Ticket(name, arguments, outer.party, outer.waiting)
+        inner.via, inner.deadline, inner.approve, inner.cancelled = (
+            outer.route.key,
+            deadline,
+            outer.approve,
+            outer.cancelled,
+        )
+        return await self.call(inner)
+
+    async def _call(self, ticket: Ticket) -> Result:
+        ticket.call_back = self._call_back
         (running := ticket.party.presence.running).add(ticket)
         try:
             if self.listeners:

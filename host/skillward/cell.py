@@ -1,5 +1,6 @@
 """A cell: one template, for one skill and one user, and the workers that were forked from it."""
 
+import logging
 import os
 import threading
 from collections import deque
@@ -18,16 +19,20 @@ from skillward.party import Party
 from skillward.plans import Planner
 from skillward.relay import Relay
 from skillward.skills import Skill
+from skillward.ticket import Ticket
 from skillward.vault import Vault
 from skillward.waiting import settle
 from skillward.workers import ERROR_ROOM, SkillWorker, decode_answer
-from skillward_plugins.protocol import Start
+from skillward_plugins.protocol import Log, Start
 from skillward_policies.secrets import SecretSource, fill_in
 from skillward_sandbox.egress import Egress, Resolver
 from skillward_sandbox.handles import Worker
+from skillward_sandbox.text import as_text
 
 _SPARES = 2
 _ABANDONED = 5.0  # a worker that was started for one call, which was cancelled before it got there
+_skill_logs = logging.getLogger("skillward.skills")
+_skill_logs.addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Cell:
             self.carve_outs.close()
             self._holding.close()
             raise
-        self._log = plan.log
+        self._log, self._on_log = plan.log, partial(_pass_on, skill.name, user, services.vault)
         self._lock = threading.Lock()
         self._seats: dict[Hashable, SkillWorker] = {}
         self._starting: dict[Hashable, Future[SkillWorker]] = {}
@@ -165,7 +170,7 @@ class Cell:
         if worker := self.ready(seat):
             return worker
         self.vacate(seat)
-        worker = SkillWorker(self._fork(), self._start, self.rules.start_timeout, self._log)
+        worker = SkillWorker(self._fork(), self._start, self.rules.start_timeout, self._log, self._on_log)
         with self._lock:
             self._seats[seat], self._last_used = worker, monotonic()
         return worker
@@ -181,3 +186,11 @@ class Cell:
             if not spared or worker.link.alive():
                 return worker
             worker.release()
+
+
+def _pass_on(skill: str, user: str | None, vault: Vault, line: Log, ticket: Ticket | None) -> None:
+    """A skill's log line, into the application's `logging`. Further lines are indented, so none can pose as ours."""
+    if (logger := _skill_logs.getChild(skill)).isEnabledFor(line.level):
+        user = ticket.party.caller.user if ticket else user
+        tags = {"skill": skill, "user": user, "tool": ticket and ticket.name, "call": ticket and ticket.id}
+        logger.log(line.level, "%s", as_text(vault.mask(user).text(line.text)).replace("\n", "\n  "), extra=tags)

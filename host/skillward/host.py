@@ -68,7 +68,8 @@ class Host(Conversation):
         resolver: Given an allowed host's name, returns its addresses. The default asks the system.
         home: The state folder. The default is `SKILLWARD_HOME`, or else the user's data folder.
         installed: False leaves out the plugins that are installed as packages.
-        watch: Whether to follow changes to the policy's file, plugins' source and installed packages.
+        watch: Whether to follow changes to the policy's file, plugins' source and installed packages, and to make
+            scheduled calls.
 
     Raises:
         PolicyError: The policy is not valid, or names a skill or a tool that does not exist.
@@ -88,7 +89,7 @@ class Host(Conversation):
     ) -> None:
         policy = policy if isinstance(policy, Policy) else find_policy(policy)
         super().__init__(
-            Live(policy, Home(home), secrets, resolver, installed, watch, roles), Party(Identity(), approve)
+            Live(policy, Home(home), secrets, resolver, installed, watch, roles, approve), Party(Identity(), approve)
         )
         self._shut_down = weakref.finalize(self, self._live.close)
         if hasattr(os, "register_at_fork"):

@@ -16,6 +16,7 @@ from skillward.bindings import Bindings
 from skillward.calls import CallPath
 from skillward.catalog import build_catalog
 from skillward.cell import Services
+from skillward.clock import Clock
 from skillward.discovery import Discovery, LastGood
 from skillward.home import Home
 from skillward.installing.store import Store
@@ -52,8 +53,9 @@ class Live:
         installed: bool,
         watch: bool,
         roles: RolesCallback | None,
+        approve: Approver | None,
     ) -> None:
-        self.policy, self.home, self._roles = policy, home, roles
+        self.policy, self.home, self._roles, self.approve = policy, home, roles, approve
         self.error: str | None = None
         self.listeners: list[Callable[[], object]] = []
         self._installed, self._store = installed, Store(home)
@@ -72,6 +74,7 @@ class Live:
         self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
         self._runner = LocalRunner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
+        self.path.clock = Clock(self)
         self._watch: Watch | None = None
         if watch:
             self.path.outdated, self.path.refresh = self._outdated, self._refresh
@@ -137,6 +140,7 @@ class Live:
     def close(self) -> None:
         if self._watch:
             self._watch.stop()
+        self.path.clock.stop()
         self._closed = True
         self._runner.close()
         self.services.audit.close()
@@ -148,6 +152,7 @@ class Live:
         self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
         self.path.runner = self._runner = LocalRunner(self.services)
         self.path.quotas = Quotas(self.path.ledger, str(self.policy.file))
+        self.path.clock = Clock(self)
         self.path.conversations.after_fork()
         self.services.vault.after_fork()
         self._watch = None  # its thread is gone. The first call starts another, since most forks never make one
@@ -167,6 +172,8 @@ class Live:
         self._runner.services = self.services
         self.policy, self.path.router = policy, router
         self._runner.keep_only(router.identities())
+        if self._watch:
+            self.path.clock.start()
         told = {(skill.name, note) for skill in before.skills for note in (skill.error, *skill.notes)}
         for skill in router.skills:
             for note in filter(None, (skill.error, *skill.notes)):
@@ -192,6 +199,7 @@ class Live:
 
     def _start_watching(self) -> None:
         self._watch = Watch(self._watched, self.reload)
+        self.path.clock.start()
 
     def _watched(self) -> tuple[list[str], list[str]]:
         """Files and folders whose own entries matter; and folders where all that lies beneath does."""

@@ -10,6 +10,11 @@ from skillward_plugins.protocol import Binary, Failure, Json, Text
 from skillward_policies.decision import Want
 from skillward_policies.masking import Mask
 
+CODES = (
+    *("not_found", "invalid_arguments", "denied", "rate_limited", "timeout", "limit_exceeded", "crashed"),
+    *("cancelled", "unavailable", "approval_required", "interrupted", "in_progress", "tool_error"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Error:

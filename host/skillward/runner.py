@@ -10,13 +10,14 @@ from operator import itemgetter
 from time import monotonic
 from typing import Protocol
 
+from skillward.backoff import Backoff
 from skillward.cell import Cell, Services
 from skillward.party import Party
 from skillward.result import Result, failed
 from skillward.routes import Route
 from skillward.skills import Skill
 from skillward.ticket import Ticket
-from skillward.workers import SkillWorker
+from skillward.workers import DidNotStart, SkillWorker
 from skillward_sandbox.handles import Unavailable
 
 _TIDY_INTERVAL = 0.5
@@ -44,6 +45,7 @@ class LocalRunner:
         self._opening: weakref.WeakValueDictionary[_Key, threading.Lock] = weakref.WeakValueDictionary()
         self._cells: dict[_Key, Cell] = {}
         self._retired: list[Cell] = []  # they take no new calls, and close when their last one ends
+        self._backoff = Backoff()
         self._closed = threading.Event()
         self._tidier: threading.Thread | None = None
 
@@ -58,9 +60,12 @@ class LocalRunner:
         seat = caller.conversation if isolation == "conversation" else object() if isolation == "call" else None
         cell = self._cells.get(key)
         if cell is None or cell.carve_outs.changed() or (worker := cell.ready(seat)) is None:
+            self._backoff.check(key)
             try:
                 cell, worker = await ticket.waiting.block(partial(self._start, key, route.skill, party, seat))
             except (Unavailable, OSError) as error:
+                if isinstance(error, DidNotStart):
+                    self._backoff.note(key, str(error), error)
                 if not self._closed.is_set():
                     raise Unavailable(str(error)) from None
                 return _closed_meanwhile(route)
@@ -68,7 +73,11 @@ class LocalRunner:
             if party.closed:
                 return _closed_meanwhile(route)
             result = await worker.call(route.tool, ticket)
-            ticket.memory = None if isolation == "call" else worker.memory
+            ticket.memory, ticket.resident = None if isolation == "call" else worker.memory, worker.resident
+            if result.error and worker.crashed:
+                self._backoff.note(key, result.error.message, worker.memory)
+            elif self._backoff:
+                self._backoff.pop(key, None)
             return result
         finally:
             if isolation == "call" or (party.closed and seat and party.presence.is_over()):
@@ -145,6 +154,7 @@ class LocalRunner:
                 if cell.carve_outs.stale() or cell.tidy(max(cell.rules.idle_timeout, _TIDY_INTERVAL)):
                     self._retire(key, cell)
             self._evict()
+            self._backoff.forget_old()
 
     def _evict(self) -> None:
         """Past the cap, the longest idle workers stop, and so does a cell that has no other."""

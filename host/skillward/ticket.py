@@ -43,8 +43,8 @@ class Ticket:
     announced = False  # whether the audit log has its start
     files: Mapping[str, tuple[str, bytes, str]] | None = None
     memory: Memory | None = None
-    resident: int | None = None  # the worker's peak memory in bytes, where it was sampled
-    follow: "Callable[[Ticket], Coroutine[Any, Any, Result]]"  # the call path, for calls that this one makes
+    resident: int | None = None  # the worker's peak memory in bytes, as it reports it
+    call_back: "Callable[[Ticket, str, object, float], Coroutine[Any, Any, Result]]"  # for a call that its skill makes
     stop: Callable[[], object] | None = None
     cancelled = False
 
@@ -61,11 +61,3 @@ class Ticket:
         self.cancelled = True
         if self.stop:
             threading.Thread(target=self.stop, name="skillward", daemon=True).start()
-
-    async def call_back(self, name: str, arguments: object, deadline: float) -> Result:
-        """Make a call that this call's skill asks for, as the same caller."""
-        assert self.route
-        inner = Ticket(name, arguments, self.party, self.waiting)
-        inner.via, inner.deadline, inner.approve = self.route.key, deadline, self.approve
-        inner.cancelled = self.cancelled
-        return await self.follow(inner)

@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -22,10 +23,11 @@ from skillward_plugins.protocol import (
     Cancel,
     Failure,
     Json,
+    Log,
     Progress,
-    Remembering,
     Reply,
     Start,
+    Status,
     Stopped,
 )
 from skillward_policies.decision import table_of
@@ -42,19 +44,30 @@ ERROR_ROOM = 9 * MAX_MESSAGE  # an error's message and traceback fit, however sm
 decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
 
-class SkillWorker:
-    """A worker whose skill has been constructed. Raises `Unavailable` if that fails."""
+class DidNotStart(Unavailable):
+    """The wall stood, and the skill's own code failed or hung."""
 
-    def __init__(self, worker: Worker, start: Start, seconds: float, log: str) -> None:
-        self.link, self._worker, self._grant, self._log = worker.link, worker, start.grant, log
+
+class SkillWorker:
+    """A worker whose skill has been constructed. Raises `DidNotStart` if that fails."""
+
+    resident: int | None = None
+    crashed = False  # by itself: not at a limit, and not because we stopped it
+
+    def __init__(
+        self, worker: Worker, start: Start, seconds: float, log: str, on_log: Callable[[Log, Ticket | None], None]
+    ) -> None:
+        self._on_log, self.link, self._worker, self._grant, self._log = on_log, worker.link, worker, start.grant, log
         self.last_used, self.memory = monotonic(), Memory(secrets.token_hex(8))
         self._ended: tuple[str, str] | None = None
         try:
-            answer = self.link.receive(self.link.request(start.id, wire.frame(start)), monotonic() + seconds)
+            exchange = self.link.request(start.id, wire.frame(start))
+            while type(answer := self.link.receive(exchange, exchange.began + seconds)) is Log:
+                on_log(answer, None)
         except TimeoutError:
             worker.kill()
             key = f"skills.{start.grant.skill}.start_timeout in {start.grant.policy}"
-            raise Unavailable(f"it did not start within {seconds:g}s: see {key}") from None
+            raise DidNotStart(f"it did not start within {seconds:g}s: see {key}") from None
         except BaseException:
             worker.kill()
             raise
@@ -62,7 +75,7 @@ class SkillWorker:
             _, reason = self._lost()
             if answer is None and worker.kill() in (Ending(), Ending(unguarded=True)):
                 raise ConnectionError("its template ended")
-            raise Unavailable(answer.message if isinstance(answer, Failure) else f"as it started, {reason}")
+            raise DidNotStart(answer.message if isinstance(answer, Failure) else f"as it started, {reason}")
 
     async def call(self, tool: Tool, ticket: Ticket) -> Result:
         link, grant, waiting = self.link, self._grant, ticket.waiting
@@ -111,14 +124,18 @@ class SkillWorker:
         """All that a worker may tell or ask the host during a call."""
         if isinstance(message, Progress) and ticket.on_progress:
             ticket.on_progress(message.done, message.total, message.message)
-        elif isinstance(message, Remembering) and not self.memory.holds_state:
-            self.memory = Memory(self.memory.worker, True)
+        elif isinstance(message, Log):
+            self._on_log(message, ticket)
+        elif isinstance(message, Status):
+            self.resident = message.resident
+            if message.holds_state and not self.memory.holds_state:
+                self.memory = Memory(self.memory.worker, True)
         elif isinstance(message, Ask):
             try:
                 arguments = from_json(message.arguments, allow_inf_nan=False)
             except ValueError:
                 arguments = "not JSON"
-            result = await ticket.call_back(message.tool, arguments, deadline)
+            result = await ticket.call_back(ticket, message.tool, arguments, deadline)
             if monotonic() >= deadline:
                 raise TimeoutError
             error = (result.error.code, result.error.message) if result.error else None
@@ -142,7 +159,9 @@ class SkillWorker:
 
     def _lost(self) -> tuple[str, str]:
         ending = self._worker.kill()
-        return self._ended or describe_ending(ending, self.link.fault, self._grant, self._log)
+        code, reason = self._ended or describe_ending(ending, self.link.fault, self._grant, self._log)
+        self.crashed = code == "crashed" and not self._ended
+        return code, reason
 
 
 def too_large(grant: Grant, key: Literal["max_input", "max_output"]) -> Result:

@@ -12,6 +12,7 @@ from skillward_sandbox.frames import Message
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
 HEALTH = "(health)"  # in place of a tool's name: the skill's own check
+MAX_LOG_LINE = 16_000
 MAX_FILES = 100  # in one result
 
 FileName = Annotated[str, Meta(max_length=1000)]
@@ -133,10 +134,18 @@ class Ask(Message):
     arguments: bytes  # JSON
 
 
-class Remembering(Message):
-    """From now on the skill holds something that a restart would lose."""
+class Log(Message):
+    final: ClassVar[bool] = False
+    level: Annotated[int, Meta(ge=0, le=50)]
+    text: Annotated[str, Meta(max_length=MAX_LOG_LINE)]
+
+
+class Status(Message):
+    """Sent before an answer, when it has changed."""
 
     final: ClassVar[bool] = False
+    holds_state: bool  # something that a restart would lose
+    resident: Annotated[int, Meta(ge=0, le=1 << 50)]  # its peak memory, in bytes. Limits do not go by this
 
 
 class Stopped(Message):
@@ -146,7 +155,7 @@ class Stopped(Message):
 
 
 Request = Describe | Start | Call | Reply | Cancel
-Answer = Json | Text | Binary | Failure | Progress | Ask | Remembering | Stopped
+Answer = Json | Text | Binary | Failure | Progress | Ask | Log | Status | Stopped
 
 
 def big_integer(code: int, digits: memoryview) -> int:

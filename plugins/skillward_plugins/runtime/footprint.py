@@ -1,6 +1,7 @@
 """What this process has running or open."""
 
 import os
+import resource
 from collections.abc import Container
 from contextlib import suppress
 
@@ -40,3 +41,9 @@ def fork_safe(descriptors_before: int) -> bool:
             os._exit(0)
         os.waitpid(pid, 0)
     return threads() == 1
+
+
+def peak_memory() -> int:
+    """Of this process and its largest child, to a tenth of a megabyte."""
+    kilobytes = sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return round(kilobytes * 1024, -5)

@@ -6,9 +6,11 @@ their own. Async tools overlap on one lasting loop, which exists only if the ski
 
 import asyncio
 import inspect
+import logging
 import os
 import socket
 import threading
+import time
 from collections import deque
 from contextvars import ContextVar
 from typing import Any
@@ -25,11 +27,12 @@ from skillward_plugins.protocol import (
     Describe,
     Failure,
     Json,
+    Log,
     Progress,
-    Remembering,
     Reply,
     Request,
     Start,
+    Status,
     Stopped,
     big_integer,
 )
@@ -37,6 +40,7 @@ from skillward_plugins.results import SkillError
 from skillward_plugins.runtime import discovery, footprint
 from skillward_plugins.runtime.asking import Asking
 from skillward_plugins.runtime.failures import failure
+from skillward_plugins.runtime.logs import Forwarder, current_call
 from skillward_plugins.runtime.skill import LoadedSkill, LoadedTool
 from skillward_sandbox import frames
 
@@ -48,19 +52,26 @@ class Worker:
     _start: Start
     _skill: LoadedSkill
     _instance: object = None
-    _remembers = False
+    _status, _next_weighing = (False, 0), 0.0
 
     def __init__(self, channel: socket.socket, load: discovery.Skills) -> None:
         self._channel, self._load = channel, load
         self._decoder = frames.Decoder(_decode, limit=1 << 32)
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()  # a finalizer may log at any moment
         self._queue: deque[Request | None] = deque()  # None: the host has let go
         self._loop: asyncio.AbstractEventLoop | None = None
         self._open: set[int] = set()  # calls that may still report progress
         self._tasks: dict[int, tuple[asyncio.Task[None], set[asyncio.Task[Any]]]] = {}
         self._threads = 1
         self._asking = Asking(self._report, self._receive)
-        os.register_at_fork(after_in_child=channel.close)
+        self._logs = Forwarder(self._report)
+        logging.root.addHandler(self._logs)
+        os.register_at_fork(after_in_child=self._disown)
+
+    def _disown(self) -> None:
+        """In a process that the skill has forked."""
+        self._channel.close()
+        logging.root.removeHandler(self._logs)
 
     def serve(self) -> None:
         queue = self._queue
@@ -114,6 +125,9 @@ class Worker:
     def _begin(self, start: Start) -> None:
         self._start = start
         os.environ.update(start.environment)
+        self._open.add(start.id)
+        answer: Answer = Json(start.id, b"null")
+        token = current_call.set(start.id)
         try:
             if isinstance(skills := self._load(), BaseException):
                 raise skills
@@ -126,10 +140,12 @@ class Worker:
             else:
                 self._construct()
         except BaseException as error:
-            self._instance = None
-            return self._send(failure(start.id, error, start.grant))
+            self._instance, answer = None, failure(start.id, error, start.grant)
+        current_call.reset(token)
         self._threads = footprint.threads()
-        return self._send(Json(start.id, b"null"))
+        with self._sending:
+            self._open.discard(start.id)
+        self._send(answer)
 
     def _construct(self) -> object:
         self._instance = self._skill.construct(self._start)
@@ -159,12 +175,14 @@ class Worker:
             task = asyncio.Task(self._await(call, tool, context, offspring), loop=self._loop)
             self._tasks[call.id] = task, offspring
             return
+        self._logs.blocking_call = call.id
         if context:
             self._asking.main_thread_is_busy = True
         try:
             frame = self._frame(tool.signature.answer(call.id, self._invoke(call, tool, context)))
         except BaseException as error:
             frame = self._failure_frame(call, error)
+        self._logs.blocking_call = 0
         if context:
             self._asking.take_back()
         self._finish(call, frame)
@@ -173,6 +191,7 @@ class Worker:
         self, call: Call, tool: LoadedTool, context: Context | None, offspring: set[asyncio.Task[Any]]
     ) -> None:
         _offspring.set(offspring)
+        current_call.set(call.id)
         try:
             frame = self._frame(tool.signature.answer(call.id, await self._invoke(call, tool, context)))
         except asyncio.CancelledError:
@@ -203,14 +222,17 @@ class Worker:
         return frames.encode(answer)
 
     def _finish(self, call: Call, frame: bytearray) -> None:
-        if not self._remembers and self._skill.keeps_state(self._instance):
-            self._remembers, frame = True, frames.encode(Remembering(call.id)) + frame
+        holds_state, resident = self._status
+        if (now := time.monotonic()) > self._next_weighing:
+            self._next_weighing, resident = now + 0.05, footprint.peak_memory()
+        if (status := (holds_state or self._skill.keeps_state(self._instance), resident)) != self._status:
+            self._status, frame = status, frames.encode(Status(call.id, *status)) + frame
         with self._sending:
             self._open.discard(call.id)
         self._asking.forget(call.id)
         self._write(frame)
 
-    def _report(self, message: Progress | Ask) -> bool:
+    def _report(self, message: Progress | Ask | Log) -> bool:
         with self._sending:  # a thread of the tool may report late, and nothing may follow the answer
             if is_open := message.id in self._open:
                 self._channel.sendall(frames.encode(message))
