@@ -21,7 +21,7 @@ from skillward.explaining import Verdict, explain
 from skillward.home import Home
 from skillward.installing.store import InstallError, Store
 from skillward.live import Live, RolesCallback
-from skillward.party import Audience, Identity, Party, identity, names
+from skillward.party import Audience, Identity, Party, names
 from skillward.receipts import Receipt
 from skillward.result import Result, failed
 from skillward.skills import Skill
@@ -68,7 +68,8 @@ class Host(Conversation):
         resolver: Given an allowed host's name, returns its addresses. The default asks the system.
         home: The state folder. The default is `SKILLWARD_HOME`, or else the user's data folder.
         installed: False leaves out the plugins that are installed as packages.
-        watch: Whether to follow changes to the policy's file, plugins' source and installed packages.
+        watch: Whether to follow changes to the policy's file, plugins' source and installed packages, and to make
+            scheduled calls.
 
     Raises:
         PolicyError: The policy is not valid, or names a skill or a tool that does not exist.
@@ -88,7 +89,7 @@ class Host(Conversation):
     ) -> None:
         policy = policy if isinstance(policy, Policy) else find_policy(policy)
         super().__init__(
-            Live(policy, Home(home), secrets, resolver, installed, watch, roles), Party(Identity(), approve)
+            Live(policy, Home(home), secrets, resolver, installed, watch, roles, approve), Party(Identity(), approve)
         )
         self._shut_down = weakref.finalize(self, self._live.close)
         if hasattr(os, "register_at_fork"):
@@ -113,7 +114,7 @@ class Host(Conversation):
         attributes: Mapping[str, str] | None = None,
         approve: Approver | None = None,
         audience: Audience = "agent",
-        scopes: Iterable[str] | None = None,
+        scopes: Sequence[str] | None = None,
     ) -> Conversation:
         """A caller with workers of their own. Two users share no process, unless `isolation = "shared"`.
 
@@ -126,7 +127,7 @@ class Host(Conversation):
             audience: Compared with the policy's `audience`.
             scopes: It gets only the tools that one of these covers. The default is no such limit.
         """
-        party = self._newcomer(identity(user, roles, agent, attributes, audience, scopes), approve)
+        party = self._newcomer(Identity(user, names(roles), agent, dict(attributes or {}), audience, scopes), approve)
         self._path.conversations.begin(party, self._router().toolset(party))
         return Conversation(self._live, party, self)
 
@@ -144,6 +145,14 @@ class Host(Conversation):
         party = self._live.party(who, id, approve or self._party.approve)
         party.tools = tools
         return Conversation(self._live, party, self)
+
+    def following(self, who: Identity, id: str | None = None, *, approve: Approver | None = None) -> Conversation:
+        """A conversation whose tools follow the policy, for a client that is told of changes. `resume` cannot find it.
+
+        Those with one `id` are one conversation, in any process. Whoever chooses it must keep callers apart.
+        """
+        party = self._newcomer(who, approve)
+        return Conversation(self._live, self._live.party(who, id, party.approve) if id else party, self)
 
     @overload
     def tool(self, name: F, /) -> F: ...
@@ -189,7 +198,7 @@ class Host(Conversation):
         if skill.status != "enabled":
             return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
         route = self._router().checkup(skill)
-        with self._passing(identity(user)) as chat:
+        with self.following(Identity(user)) as chat:
             ticket = Ticket(route.tool.name, {}, chat._party, IN_THREAD)
             ticket.route = route
             return finish(self._path.call(ticket))
@@ -276,10 +285,6 @@ class Host(Conversation):
     def _newcomer(self, who: Identity, approve: Approver | None) -> Party:
         self._router().enabled(who.agent)  # which refuses an unknown profile
         return Party(who, approve or self._party.approve)
-
-    def _passing(self, who: Identity, approve: Approver | None = None) -> Conversation:
-        """A conversation that is not stored, and whose tools follow the policy."""
-        return Conversation(self._live, self._newcomer(who, approve), self)
 
     def _owns(self, receipt: Receipt) -> bool:
         return True

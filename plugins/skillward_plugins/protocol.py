@@ -12,7 +12,11 @@ from skillward_sandbox.frames import Message
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
 HEALTH = "(health)"  # in place of a tool's name: the skill's own check
+MAX_LOG_LINE = 16_000
+MAX_FILES = 100  # in one result
 
+FileName = Annotated[str, Meta(max_length=1000)]
+MimeType = Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
 Kind = Literal["builtin", "package", "path"]
 
 
@@ -92,6 +96,7 @@ class Json(Message):
     value: bytes
     text: str | None = None
     empty: bool = False
+    files: Annotated[tuple[tuple[FileName, bytes, MimeType], ...], Meta(max_length=MAX_FILES)] = ()
 
 
 class Text(Message):
@@ -100,9 +105,9 @@ class Text(Message):
 
 class Binary(Message):
     value: bytes
-    mime_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
+    mime_type: MimeType
     text: str | None = None
-    name: Annotated[str, Meta(max_length=1000)] | None = None  # a file or an image has one; plain bytes have none
+    name: FileName | None = None  # a file or an image has one; plain bytes have none
 
 
 class Failure(Message):
@@ -129,10 +134,18 @@ class Ask(Message):
     arguments: bytes  # JSON
 
 
-class Remembering(Message):
-    """From now on the skill holds something that a restart would lose."""
+class Log(Message):
+    final: ClassVar[bool] = False
+    level: Annotated[int, Meta(ge=0, le=50)]
+    text: Annotated[str, Meta(max_length=MAX_LOG_LINE)]
+
+
+class Status(Message):
+    """Sent before an answer, when it has changed."""
 
     final: ClassVar[bool] = False
+    holds_state: bool  # something that a restart would lose
+    resident: Annotated[int, Meta(ge=0, le=1 << 50)]  # its peak memory, in bytes. Limits do not go by this
 
 
 class Stopped(Message):
@@ -142,7 +155,7 @@ class Stopped(Message):
 
 
 Request = Describe | Start | Call | Reply | Cancel
-Answer = Json | Text | Binary | Failure | Progress | Ask | Remembering | Stopped
+Answer = Json | Text | Binary | Failure | Progress | Ask | Log | Status | Stopped
 
 
 def big_integer(code: int, digits: memoryview) -> int:
