@@ -1,7 +1,6 @@
 """`stats`, `errors` and a filtered `audit` on a million records beside a thousand. With --kills, killing hosts."""
 
 import argparse
-import json
 import os
 import random
 import shutil
@@ -76,15 +75,14 @@ def queries(temp, count, rounds):
     ):
         times = [[seconds(log, command) for log in logs] for _ in range(rounds)]
         row(f"`{command}`", *map(statistics.median, zip(*times, strict=True)))
+    sizes = [
+        sum(path.stat().st_size for path in temp.glob(part)) / 1e6 for part in ("large/**/*.jsonl", "large/cache/*")
+    ]
     for log in logs:
-        print(
-            json.dumps(
-                {part: sum(p.stat().st_size for p in log["folder"].glob(part)) for part in ("**/*.jsonl", "cache/*")}
-            )
-        )
         shutil.rmtree(log["folder"] / "cache")
     row("The first `stats` with the index deleted", *(seconds(log, "stats") for log in logs))
     row("`audit verify`", *(seconds(log, "audit verify") for log in logs))
+    print(f"The large log takes {sizes[0]:.0f} MB, and its index {sizes[1]:.0f} MB.")
 
 
 def main():

@@ -28,6 +28,8 @@ BLOCK = 2 << 20
 FIELDS = ("event", "skill", "tool", "user", "outcome")
 _NAME = "audit-index-1.sqlite"  # another layout takes another name
 _SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT, file, start, end, mark, earliest, latest, last_seq, grain,
     unpaired, tools, failures, times, UNIQUE (file, start));
@@ -59,7 +61,7 @@ class Block:
         """At least the records whose fields have these values."""
         offsets = self.stored[0].places(self.stored[1], terms) if terms and self.stored else None
         if offsets is not None and len(offsets) < 1000:  # past that, one read of the whole block is quicker
-            return [(offset, record) for offset in offsets if (record := self.record_at(offset))]
+            return [(self.start + at, record) for at in offsets if (record := self.record_at(self.start + at))]
         return self.records()
 
     def tools(self) -> dict[ToolKey, Tally]:
@@ -111,11 +113,12 @@ class Index:
         return self._db.execute(query, values).fetchall() if self._db else []
 
     def places(self, block: int, terms: Mapping[str, str]) -> list[int] | None:
+        """Counted from the block's start."""
         query = "SELECT offsets FROM blocks LEFT JOIN places ON block = id AND term = ? WHERE id = ?"
         with self.dropped_if_damaged():
             found = [self.rows(query, fingerprint(*term), block) for term in terms.items()]
             if all(found):
-                return sorted(set.intersection(*(set(array("Q", rows[0][0] or b"")) for rows in found)))
+                return sorted(set.intersection(*(set(array("I", rows[0][0] or b"")) for rows in found)))
         return None
 
     def blocks(self, log: Snapshot) -> list[Block]:
@@ -159,8 +162,8 @@ class Index:
         records = block.records()
         kinds: defaultdict[tuple[str | None, ...], list[int]] = defaultdict(list)
         for offset, r in records:
-            kinds[r.event, r.skill, r.tool, r.user, r.outcome].append(offset)
-        places: defaultdict[tuple[str, str | None], array[int]] = defaultdict(lambda: array("Q"))
+            kinds[r.event, r.skill, r.tool, r.user, r.outcome].append(offset - block.start)
+        places: defaultdict[tuple[str, str | None], array[int]] = defaultdict(lambda: array("I"))
         for kind, offsets in kinds.items():
             for term in zip(FIELDS, kind, strict=True):
                 places[term].extend(offsets)
