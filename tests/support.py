@@ -4,14 +4,17 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-from skillward import Host
+from skillward import Host, Policy
+from skillward.home import Home
 from skillward_sandbox.handles import Launcher
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +51,14 @@ class Anything:
 """
 
 
+@cache
+def _descriptions():
+    """The cache files that describe the built-in skills, made once, since some are slow to import."""
+    with tempfile.TemporaryDirectory() as home, Host(Policy(), home=home, installed=False, watch=False) as host:
+        assert host.skill("files").tools  # looking at one describes them all
+        return {file.name: file.read_bytes() for file in Path(home, "cache").iterdir()}
+
+
 class Project(ExitStack):
     """A folder with `skills/`, a workspace `ws/`, a state folder, and the hosts opened on it."""
 
@@ -69,6 +80,9 @@ class Project(ExitStack):
         return self.write(f"skills/{name}.py", "from skillward import *\n" + textwrap.dedent(source))
 
     def policy(self, skills, **top):
+        for name, description in _descriptions().items():
+            if not (cached := Home(self.home).folder("cache") / name).exists():
+                cached.write_bytes(description)
         self.file.write_text(json.dumps({"plugins": ["skills"], "wall": self.wall, "skills": skills, **top}))
         return self.file
 

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from skillward.bindings import Bindings
+from skillward.bundled import RESERVED, Unopened, gives_way, has_name, missing_extra
 from skillward.discovery import Discovery
 from skillward.home import digest
 from skillward.packages import TOOLS as PACKAGE_TOOLS
@@ -20,15 +22,16 @@ def build_catalog(
     policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings, known: Iterable[str] = ()
 ) -> list[Skill]:
     """Raises `PolicyError` if the policy names a tool that does not exist, or a skill that never has."""
-    skills = list(_discover(policy, sources, discovery, retry_broken=False))
-    if {key for key, rules in policy.skills.items() if rules.enabled} - {skill.key for skill in skills}:
-        skills = list(_discover(policy, sources, discovery, retry_broken=True))
+    skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=False)
+    if {key for key, rules in policy.skills.items() if rules.enabled} - {s.key for s in skills if s.details}:
+        skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=True)
     skills = [
         _check_restricted(skill, discovery)
         for skill in _settle_clashes(_unshadowed(skills, bindings), policy, bindings)
     ]
     once_known = {*known, *bindings.keys()}
-    skills = _check_tool_rules(skills, policy, once_known) + _unaccounted(policy, skills, once_known)
+    skills = _check_tool_rules(skills, policy, once_known) + unopened
+    skills += _unaccounted(policy, skills, once_known, sources)
     bindings.remember({s.key: s.source.binding for s in skills if s.key and s.source and s.status == "enabled"})
     return sorted(skills, key=lambda skill: skill.name)
 
@@ -43,13 +46,41 @@ def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skil
     return [skill for skill in chosen if skill.rules and skill.rules.enabled]
 
 
+def _gather(
+    policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings, retry_broken: bool
+) -> tuple[list[Skill], list[Skill]]:
+    """The skills that are described; and the built-ins that nothing names, which need not be yet."""
+    others = list(_discover(policy, [s for s in sources if s.kind != "builtin"], discovery, retry_broken))
+    named: list[Source] = []
+    unnamed: list[Source] = []
+    for source in (source for source in sources if source.kind == "builtin"):
+        if not gives_way(name := source.title, source, others, policy, bindings):
+            (named if name in policy.skills else unnamed).append(source)
+            others = [_displaced(skill, name, policy) if has_name(skill, name) else skill for skill in others]
+
+    @cache
+    def describe() -> list[Skill]:
+        with discovery.apart() as own:
+            return list(_discover(policy, unnamed, own, retry_broken=False))
+
+    described = [*_discover(policy, named, discovery, retry_broken), *others]
+    return described, [Unopened(source, policy, describe) for source in unnamed]
+
+
+def _displaced(skill: Skill, name: str, policy: Policy) -> Skill:
+    assert skill.source
+    fix = f'; if the table is for that one, set source = "{skill.source.binding}" in [skills.{name}] of {policy.label}'
+    clash = f'the name "{name}" is claimed by both {_side(skill)} and the built-in {name}'
+    return replace(skill, status="broken", error=skill.error or clash + fix * (name not in RESERVED))
+
+
 def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
     # What shapes every skill's wall, beside its own table.
     setting = digest(policy.wall, policy.plugins, policy.files, policy.secret_files())
     unnamed = policy.rules()
     for source, plugin in discovery.usable(sources, retry_broken=retry_broken):
         if plugin.error:
-            yield Skill(source.title, "broken", plugin.error, load=Load(source, in_template=False))
+            yield _unloaded(source, plugin.error, policy)
         for details in plugin.skills:
             about = details.about
             key = next((key for key in (about.id, about.name) if key in policy.skills), None)
@@ -66,6 +97,14 @@ def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, r
             barred = sorted(policy.secret_ports()) if rules.hosts.listen else []
             identity = digest(setting, barred, about.name, key, source.location, source.target, source.stamp)
             yield _under(skill, rules, identity)
+
+
+def _unloaded(source: Source, error: str, policy: Policy) -> Skill:
+    name, load = source.title, Load(source, in_template=False)
+    key = name if source.kind == "builtin" and name in policy.skills else None
+    if (advice := missing_extra(source, error)) and not (key and policy.rules(key).enabled):
+        return Skill(name, "disabled", load=load, key=key, notes=(advice,))
+    return Skill(name, "broken", advice or error, load=load, key=key)
 
 
 def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:
@@ -104,7 +143,8 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
     classes = {(skill.name, skill.source.name) for skill in skills if skill.source and not skill.is_package}
     claims: defaultdict[tuple[str, str], list[Skill]] = defaultdict(list)
     for skill in skills:
-        if skill.details and skill.source and not (skill.is_package and (skill.name, skill.source.name) in classes):
+        shares_table = skill.is_package and skill.source and (skill.name, skill.source.name) in classes
+        if skill.details and not skill.error and not shares_table:
             for name in {skill.name, skill.details.about.id or skill.name}:
                 claims["name", name].append(skill)
             for tool in () if skill.is_package else skill.tools:
@@ -121,7 +161,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
             rival = others[0] if loser is first else first
             errors.setdefault(loser, f'the {what} "{name}" is claimed by both {_side(loser)} and {_side(rival)}')
     for skill in skills:
-        if skill.source and skill.details and strength(skill) < 0:
+        if skill.source and skill.details and not skill.error and strength(skill) < 0:
             errors.setdefault(
                 skill,
                 f"the grant in skills.{skill.key} belongs to {bindings.source_of(skill.key or '')}, and this is from "
@@ -145,15 +185,20 @@ def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
     return skill
 
 
-def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str]) -> list[Skill]:
+def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str], sources: Sequence[Source]) -> list[Skill]:
     """The policy's tables that no skill answers to. Unless a plugin has gone or broken, one is a mistake."""
     known = {name for skill in skills for name in (skill.key, skill.name) if name}
-    unloaded = [skill.source.name for skill in skills if skill.source and not skill.details]
+    unloaded = [s.source.name for s in skills if s.source and s.source.kind != "builtin" and not s.details]
+    built_in = {source.title for source in sources if source.kind == "builtin"}
     lost = []
     for key in [key for key, rules in policy.skills.items() if rules.enabled and key not in known]:
         problem = f"no plugin has a skill of this name; {nearest(key, known)}"
         if unloaded:
             problem += f" It may be in one that failed to load: {', '.join(unloaded)}"
+        elif key in built_in:
+            problem = (
+                'the plugin that it is for is not there; install that, or set source = "skillward" for the built-in'
+            )
         elif key in once_known:
             problem = "its plugin is no longer there; install it again, or turn the skill off"
         else:

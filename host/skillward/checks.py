@@ -40,7 +40,8 @@ def check(policy: Policy, skills: Sequence[Skill], planner: Planner, vault: Vaul
         return [*findings, Finding("warning", "*", "skills run only on Linux, so only the file was checked")]
     enabled = [skill for skill in skills if skill.status == "enabled"]
     for skill in (*skills, *(narrowed for agent in policy.agents for narrowed in for_agent(enabled, policy, agent))):
-        findings += [Finding("warning", skill.name, note) for note in skill.notes if skill.key]
+        is_on = skill.key and skill.status != "disabled"
+        findings += [Finding("warning", skill.name, note) for note in (skill.notes if is_on else ())]
         if skill.error:
             severity: Literal["error", "warning"] = "error" if (skill.key or skill.name) in policy.skills else "warning"
             findings.append(Finding(severity, skill.name, skill.error.strip()))

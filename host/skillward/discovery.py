@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from time import monotonic
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from skillward.home import Home, digest, write_whole
 from skillward.packages import describe_package
-from skillward.plans import Planner
+from skillward.plans import Launchers, Planner
 from skillward.sources import READER, environment_stamp
 from skillward.vetting import MAX_DESCRIPTION, spoken_digest, vet
 from skillward.workers import decode_answer, describe_ending
@@ -35,10 +35,16 @@ class LastGood(dict[tuple[str, str], tuple[Source, PluginDescription]]):
 class Discovery:
     def __init__(self, planner: Planner, home: Home, last_good: LastGood | None = None) -> None:
         self._planner, self._seconds = planner, planner.discovery_rules.start_timeout
-        self._cache = home.folder("cache")
+        self._home, self._cache = home, home.folder("cache")
         self._environment = environment_stamp()
         self._last_good = LastGood() if last_good is None else last_good
         self._fresh: dict[Load, PluginDescription] = {}
+
+    @contextmanager
+    def apart(self) -> Iterator["Discovery"]:
+        """One for later use, when the host's launcher may be closed, or a parent process's."""
+        with closing(Launchers()) as launchers:
+            yield Discovery(self._planner.using(launchers), self._home)
 
     def describe(self, orders: Sequence[Load], *, retry_broken: bool = False) -> list[PluginDescription]:
         """Failures are cached too, or one plugin that hangs would slow every start."""

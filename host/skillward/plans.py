@@ -62,8 +62,11 @@ class Launchers:
 class Planner:
     def __init__(self, policy: Policy, home: Home, sources: Sequence[Source], launcher: Launchers) -> None:
         self.launcher = launcher
-        self._policy, self._home = policy, home
+        self._policy, self._home, self._sources = policy, home, sources
         self._granter = Granter(policy, home, sources)
+
+    def using(self, launcher: Launchers) -> "Planner":
+        return Planner(self._policy, self._home, self._sources, launcher)
 
     def machine(self) -> Machine:
         """What was probed, less what the policy's `[wall]` leaves out."""

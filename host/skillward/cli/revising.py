@@ -41,10 +41,12 @@ def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     with open_host() as host, plain_errors():
         policy = host.policy
         for skill in map(host.skill, names):
-            if skill.error or not skill.rules:
+            if skill.error:
                 raise Refusal(
                     f"{skill.name} is broken, so it cannot be enabled; `skillward show {skill.name}` says why"
                 )
+            if not (skill.details and skill.rules):
+                raise Refusal(f"{skill.name} cannot be enabled yet: {'; '.join(skill.notes)}")
             key, asked = skill.key or skill.name, requests(skill, policy)
             switches[key] = {} if skill.rules.enabled else {"enabled": True}
             wants = [want for row in asked if can_write(want := (row["key"], row["value"]), policy)]

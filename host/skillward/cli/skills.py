@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from skillward.skills import Skill, Tool
     from skillward_policies.model import Policy
 
+_BUILT_IN = "built in"
 _GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets"}
 
 
@@ -35,7 +36,7 @@ def list_skills(as_json: bool) -> None:
     for summary in summaries:
         if summary["error"]:
             say(f"\n{summary['name']} is broken: {summary['error']}")
-        for note in summary["notes"] if summary["status"] == "enabled" else ():
+        for note in summary["notes"] if summary["status"] == "enabled" or summary["source"] == _BUILT_IN else ():
             say(f"\n{summary['name']}: {note}")
         for name, reason in summary["rejected"].items():
             say(f"\n{summary['name']}_{name} cannot be offered: {reason}")
@@ -106,7 +107,7 @@ def _summary(skill: "Skill") -> dict[str, Any]:
         "status": skill.status,
         "tools": [tool.name for tool in skill.tools if _offered(skill, tool) and not skill.error],
         "error": skill.error,
-        "source": skill.source and ("built in" if skill.source.kind == "builtin" else skill.source.name),
+        "source": skill.source and (_BUILT_IN if skill.source.kind == "builtin" else skill.source.name),
         "notes": list(skill.notes),
         "rejected": skill.details.rejected if skill.details else {},
     }
