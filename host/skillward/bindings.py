@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from skillward.home import Home, digest, write_whole
+from skillward.servers import Server
 from skillward.sources import distribution_name
 from skillward_plugins.protocol import Source
 from skillward_policies.model import Policy, PolicyError
@@ -36,10 +37,13 @@ class Bindings:
         return list(self._stored)
 
     def source_of(self, key: str) -> str | None:
-        return self._policy.skills[key].source or self._stored.get(key)
+        table = self._policy.skills[key]
+        return "its MCP server" if table.mcp else table.source or self._stored.get(key)
 
     def admits(self, key: str, source: Source) -> bool | None:
         """Whether a table is for this source. None if it is not bound to any yet."""
+        if self._policy.skills[key].mcp:
+            return isinstance(source, Server)
         if written := self._policy.skills[key].source:
             tidy = os.path.normpath(written) if source.kind == "path" else distribution_name(written)
             return written in (source.binding, source.name) or tidy == source.name

@@ -8,12 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from skillward.bindings import Bindings
+from skillward.servers import Server
 from skillward.skills import Skill
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.model import Policy
 
 RESERVED = ("files", "shell")  # no plugin has ever had these names
 _MISSING = re.compile(r"^ModuleNotFoundError: No module named '([\w.]+)'\s*\Z", re.MULTILINE)
+
+
+def is_bundled(source: Source | None) -> bool:
+    return bool(source and source.kind == "builtin" and not isinstance(source, Server))
 
 
 def has_name(skill: Skill, name: str) -> bool:
@@ -25,7 +30,7 @@ def gives_way(name: str, source: Source, others: Iterable[Skill], policy: Policy
 
     So it yields to the source that the table is bound to; or, with none, to a file that the policy lists.
     """
-    if name in RESERVED:
+    if name in RESERVED and not (name in policy.skills and policy.skills[name].mcp):
         return False
     if name in policy.skills and (admitted := bindings.admits(name, source)) is not None:
         return not admitted
@@ -35,7 +40,7 @@ def gives_way(name: str, source: Source, others: Iterable[Skill], policy: Policy
 
 def missing_extra(source: Source, error: str) -> str | None:
     """What to do, if this is a built-in whose import failed for want of a library."""
-    if source.kind != "builtin" or not (missing := _MISSING.search(error)):
+    if not is_bundled(source) or not (missing := _MISSING.search(error)):
         return None
     command = shlex.join([sys.executable, "-m", "pip", "install", f"skillward[{source.title}]"])
     return f"it needs {missing[1]}, which comes with an extra: {command}"

@@ -6,20 +6,26 @@ from dataclasses import replace
 from functools import cache
 
 from skillward.bindings import Bindings
-from skillward.bundled import RESERVED, Unopened, gives_way, has_name, missing_extra
+from skillward.bundled import RESERVED, Unopened, gives_way, has_name, is_bundled, missing_extra
 from skillward.discovery import Discovery
 from skillward.home import digest
+from skillward.offers import Surveyed, Surveyor, under, with_toolsets
 from skillward.packages import TOOLS as PACKAGE_TOOLS
 from skillward.packages import missing_prerequisites
-from skillward.skills import Skill, tool_under
+from skillward.servers import Server
+from skillward.skills import Skill
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.loading import nearest
 from skillward_policies.model import Policy, PolicyError
-from skillward_policies.rules import SkillRules
 
 
 def build_catalog(
-    policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings, known: Iterable[str] = ()
+    policy: Policy,
+    sources: Sequence[Source],
+    discovery: Discovery,
+    bindings: Bindings,
+    survey: Surveyor,
+    known: Iterable[str] = (),
 ) -> list[Skill]:
     """Raises `PolicyError` if the policy names a tool that does not exist, or a skill that never has."""
     skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=False)
@@ -30,30 +36,33 @@ def build_catalog(
         for skill in _settle_clashes(_unshadowed(skills, bindings), policy, bindings)
     ]
     once_known = {*known, *bindings.keys()}
-    skills = _check_tool_rules(skills, policy, once_known) + unopened
+    skills = _check_tool_rules(with_toolsets(skills, policy, survey), policy, once_known) + unopened
     skills += _unaccounted(policy, skills, once_known, sources)
-    bindings.remember({s.key: s.source.binding for s in skills if s.key and s.source and s.status == "enabled"})
+    plugins = [skill for skill in skills if skill.status == "enabled" and not isinstance(skill.source, Server)]
+    bindings.remember({skill.key: skill.source.binding for skill in plugins if skill.key and skill.source})
     return sorted(skills, key=lambda skill: skill.name)
 
 
 def for_agent(enabled: Sequence[Skill], policy: Policy, agent: str) -> list[Skill]:
     """The skills that a profile chooses, under its narrower rules."""
     chosen = [
-        _under(skill, policy.rules(skill.key, agent), skill.identity)
+        skill.profiles[agent]
+        if isinstance(skill, Surveyed) and agent in skill.profiles
+        else under(skill, policy.rules(skill.key, agent), skill.identity)
         for skill in enabled
         if skill.key in policy.agents[agent].skills
     ]
-    return [skill for skill in chosen if skill.rules and skill.rules.enabled]
+    return [skill for skill in chosen if skill.rules and skill.rules.enabled and not skill.error]
 
 
 def _gather(
     policy: Policy, sources: Sequence[Source], discovery: Discovery, bindings: Bindings, retry_broken: bool
 ) -> tuple[list[Skill], list[Skill]]:
     """The skills that are described; and the built-ins that nothing names, which need not be yet."""
-    others = list(_discover(policy, [s for s in sources if s.kind != "builtin"], discovery, retry_broken))
+    others = list(_discover(policy, [s for s in sources if not is_bundled(s)], discovery, retry_broken))
     named: list[Source] = []
     unnamed: list[Source] = []
-    for source in (source for source in sources if source.kind == "builtin"):
+    for source in filter(is_bundled, sources):
         if not gives_way(name := source.title, source, others, policy, bindings):
             (named if name in policy.skills else unnamed).append(source)
             others = [_displaced(skill, name, policy) if has_name(skill, name) else skill for skill in others]
@@ -96,7 +105,7 @@ def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, r
             )
             barred = sorted(policy.secret_ports()) if rules.hosts.listen else []
             identity = digest(setting, barred, about.name, key, source.location, source.target, source.stamp)
-            yield _under(skill, rules, identity)
+            yield under(skill, rules, identity)
 
 
 def _unloaded(source: Source, error: str, policy: Policy) -> Skill:
@@ -105,13 +114,6 @@ def _unloaded(source: Source, error: str, policy: Policy) -> Skill:
     if (advice := missing_extra(source, error)) and not (key and policy.rules(key).enabled):
         return Skill(name, "disabled", load=load, key=key, notes=(advice,))
     return Skill(name, "broken", advice or error, load=load, key=key)
-
-
-def _under(skill: Skill, rules: SkillRules, identity: str) -> Skill:
-    assert skill.details
-    prefix = "" if skill.is_package else f"{skill.name}_"
-    tools = tuple(tool_under(skill.name, prefix, tool, rules) for tool in skill.details.tools)
-    return replace(skill, rules=rules, tools=tools, identity=digest(identity, rules) if skill.key else identity)
 
 
 def _unshadowed(skills: list[Skill], bindings: Bindings) -> list[Skill]:
@@ -173,7 +175,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
 
 def _side(skill: Skill) -> str:
     assert skill.source
-    return f"the built-in {skill.name}" if skill.source.kind == "builtin" else f"{skill.name} from {skill.source.name}"
+    return f"the built-in {skill.name}" if is_bundled(skill.source) else f"{skill.name} from {skill.source.name}"
 
 
 def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
@@ -213,11 +215,12 @@ def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str], sour
 def _check_tool_rules(skills: Sequence[Skill], policy: Policy, once_known: set[str]) -> list[Skill]:
     """A rule for a mistyped tool would leave the real one open.
 
-    A skill that has run before may have dropped the tool itself, and that must break no other skill.
+    A skill that has run before, or has a toolset, may have dropped the tool itself. That must break no other skill.
     """
     tools: defaultdict[str | None, set[str]] = defaultdict(set)
     for skill in skills:
-        tools[skill.key].update((tool.key for tool in skill.tools), skill.details.rejected if skill.details else ())
+        for form in (skill, *(skill.profiles.values() if isinstance(skill, Surveyed) else ())):
+            tools[skill.key].update((tool.key for tool in form.tools), form.details.rejected if form.details else ())
     layers = {"": policy.skills} | {f"agents.{name}.": agent.skills for name, agent in policy.agents.items()}
 
     def checked(skill: Skill) -> Skill:
@@ -226,7 +229,7 @@ def _check_tool_rules(skills: Sequence[Skill], policy: Policy, once_known: set[s
                 for key in sorted(tables[skill.key].tools.keys() - tools[skill.key]):
                     place = f"{policy.file or policy.label}: {prefix}skills.{skill.key}.tools.{key}"
                     problem = f"{place}: {skill.name} has no such tool; {nearest(key, tools[skill.key])}"
-                    if skill.key not in once_known:
+                    if skill.key not in once_known and not isinstance(skill, Surveyed):
                         raise PolicyError(problem)
                     return replace(skill, status="broken", error=problem)
         return skill

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from skillward.home import Home, digest, write_whole
 from skillward.packages import describe_package
 from skillward.plans import Launchers, Planner
+from skillward.servers import Server
 from skillward.sources import READER, environment_stamp
 from skillward.vetting import MAX_DESCRIPTION, spoken_digest, vet
 from skillward.workers import decode_answer, describe_ending
@@ -63,7 +64,7 @@ class Discovery:
                 source, plugin = self._last_good[key]
             elif not plugin.error:
                 self._last_good[key] = source, plugin
-            elif key in self._last_good and not source.stored:
+            elif key in self._last_good and not source.stored and not source.problem:
                 note = f"its last good version runs, because the edited one does not load:\n{plugin.error}"
                 source, plugin = self._last_good[key]
                 plugin = replace(plugin, skills=tuple(replace(s, notes=(*s.notes, note)) for s in plugin.skills))
@@ -73,6 +74,8 @@ class Discovery:
         source = order.source
         if source.problem:
             return PluginDescription(error=source.problem)
+        if isinstance(source, Server):
+            return source.describe()
         known = self._fresh.get(order) or self._cached(order, retry_broken)
         if known is None and source.dialect == "markdown":
             (reader,) = self.describe([Load(READER, in_template=False)], retry_broken=True)

@@ -16,6 +16,7 @@ import msgspec
 
 from skillward.grants import Granter, limits_of
 from skillward.home import Home
+from skillward.servers import Server
 from skillward_plugins.protocol import Load, Source
 from skillward_policies.grant import Grant, reaches
 from skillward_policies.model import Policy
@@ -103,7 +104,8 @@ class Planner:
 
         own = source.target if source.kind == "builtin" else None
         shells = ["bash", "sh"] if own == _RUNS_SHELLS and reaches(grant.level, "execute") else []
-        programs = Programs(grant, [*grant.commands.programs, *shells], self._granter.untrusted)
+        server = source.programs if isinstance(source, Server) else ()
+        programs = Programs(grant, [*grant.commands.programs, *shells, *server], self._granter.untrusted)
         # Where the host is told to find its certificates, a skill that connects finds them too.
         certificates = {name: os.environ[name] for name in _CERTIFICATES.split() if connects and name in os.environ}
         read = [
@@ -115,8 +117,8 @@ class Planner:
         ]
         carve_outs = self._carve_outs(grant, [*read, *programs.execute], machine, guards_itself=own == _GUARDS_ITSELF)
         # Installed code lies in the state folder, so where that is covered, its own part must show through.
-        covered = source.stored and str(self._home.root) in carve_outs.found
-        shown: dict[str, Access] = dict.fromkeys(system.resolved(source.code) if covered else [], "read")
+        covered = {str(self._home.root)} & carve_outs.found.keys()
+        shown: dict[str, Access] = {path: "read" for path in system.resolved(source.code) if within_any(path, covered)}
         inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
         commits = grant.git_writable and "git" in grant.commands.programs
         plan = Plan(

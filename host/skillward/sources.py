@@ -18,9 +18,10 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 import skillward_plugins
-from skillward.home import digest
+from skillward.home import Home, digest
 from skillward.installing.store import Entry, Store
 from skillward.manual import manual_in
+from skillward.servers import find_servers
 from skillward.stamps import files_in, stamp
 from skillward_plugins.protocol import Kind, Source
 from skillward_policies.model import Policy, PolicyError
@@ -35,9 +36,9 @@ _MAX_SNAPSHOT = 2_000_000
 READER = Source("builtin", "skillward", _READER, _RUNTIME, "package")
 
 
-def find_sources(policy: Policy, store: Store, *, installed: bool) -> list[Source]:
-    """In order of precedence: the built-ins, the policy's `plugins` in turn, then what is installed."""
-    found = list(_builtin())
+def find_sources(policy: Policy, home: Home, *, installed: bool) -> list[Source]:
+    """In order of precedence: the built-ins, the policy's `plugins` in turn, what is installed, MCP servers."""
+    found, store = list(_builtin()), Store(home)
     for index, entry in enumerate(policy.plugins):
         if not (os.path.isdir(entry) or entry.endswith(".py")):
             raise PolicyError(f"{policy.label}: plugins[{index}]: {entry} is not a .py file or a folder")
@@ -46,6 +47,7 @@ def find_sources(policy: Policy, store: Store, *, installed: bool) -> list[Sourc
         found += [source for name in store.names() for source in _in_store(store, name)]
         for point in importlib.metadata.entry_points(group="skillward"):
             found += _with_manual(_editable(_entry_point(point)))
+    found += find_servers(policy, home)
     return list({(source.location, source.target): source for source in found}.values())
 
 

@@ -1,19 +1,27 @@
 """Checking a plugin's description of itself. It is hostile input, and goes on to models and clients."""
 
 import graphlib
-import re
 from typing import Any
 
 import msgspec
 from pydantic_core import from_json
 
 from skillward.home import digest
-from skillward_plugins.description import About, PluginDescription, Schema, check_name
+from skillward_plugins.description import (
+    ID,
+    MAX_TOOLS,
+    About,
+    Offer,
+    PluginDescription,
+    Schema,
+    SkillDescription,
+    ToolDescription,
+    check_name,
+)
 from skillward_policies.units import parse_duration
 
 MAX_DESCRIPTION = 8_000_000
 MAX_SCHEMA, MAX_SCHEMA_DEPTH, MAX_TEXT = 200_000, 64, 32_000
-_ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
@@ -38,15 +46,31 @@ def vet(data: bytes) -> PluginDescription:
             raise ValueError(f"two tools of {skill.about.name} have one name")
         _vet_schema(skill.settings_schema or {}, skill.about.name)
         for tool in skill.tools:
-            _vet_about(tool.about, tool.docstring)
-            name = check_name(f"{skill.about.name}_{tool.about.name}", "the tool")
-            if tool.timeout is not None:
-                parse_duration(tool.timeout)
-            if tool.input_schema.get("type") != "object":
-                raise ValueError(f"the arguments of {name} are not an object")
-            _vet_schema(tool.input_schema, name)
-            _vet_schema(tool.output_schema or {}, name)
+            _vet_tool(tool, skill.about.name)
     return plugin
+
+
+def vet_offer(value: object, skill: SkillDescription) -> Offer:
+    """A tool that fails is rejected by itself, since another party may have written it. Raises ValueError."""
+    try:
+        offer = msgspec.convert(value, Offer)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{error!s:.300}") from None
+    if len(offer.tools) + len(offer.rejected) > MAX_TOOLS:
+        raise ValueError(f"it has over {MAX_TOOLS} tools")
+    tools, rejected = [], dict(offer.rejected)
+    taken = {name for tool in skill.tools for name in (tool.about.name, tool.about.id)}
+    for tool in offer.tools:
+        try:
+            _vet_tool(tool, skill.about.name)
+            if not taken.isdisjoint(names := {tool.about.name, tool.about.id or tool.about.name}):
+                raise ValueError("another of its tools has this name")
+        except ValueError as error:
+            rejected[tool.about.name] = str(error)
+        else:
+            taken |= names
+            tools.append(tool)
+    return Offer(tools=tuple(tools), rejected={name[:128]: reason[:1000] for name, reason in rejected.items()})
 
 
 def spoken_digest(plugin: PluginDescription) -> str:
@@ -58,16 +82,27 @@ def spoken_digest(plugin: PluginDescription) -> str:
 
     words: list[object] = []
     for skill in plugin.skills:
-        words += skill.about.name, skill.about.guidance()
+        words += skill.about.name, skill.about.guidance(), *["toolset"] * (skill.toolset is not None)
         for tool in skill.tools:
             arguments = sorted(tool.input_schema.get("properties", ())), sorted(descriptions(tool.input_schema))
             words += tool.about.name, tool.level, tool.docstring, tool.about.guidance(), arguments
     return digest(words)
 
 
+def _vet_tool(tool: ToolDescription, skill: str) -> None:
+    _vet_about(tool.about, tool.docstring)
+    name = check_name(f"{skill}_{tool.about.name}", "the tool")
+    if tool.timeout is not None:
+        parse_duration(tool.timeout)
+    if tool.input_schema.get("type") != "object":
+        raise ValueError(f"the arguments of {name} are not an object")
+    _vet_schema(tool.input_schema, name)
+    _vet_schema(tool.output_schema or {}, name)
+
+
 def _vet_about(about: About, docstring: str = "") -> None:
     check_name(about.name, "the name")
-    if about.id is not None and not _ID.fullmatch(about.id):
+    if about.id is not None and not ID.fullmatch(about.id):
         raise ValueError(f"the id of {about.name} must be up to 128 letters, digits and _ . : -")
     if len(msgspec.json.encode(about)) + len(docstring) > MAX_TEXT:
         raise ValueError(f"the text that describes {about.name} is longer than {MAX_TEXT} characters")

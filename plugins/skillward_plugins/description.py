@@ -10,6 +10,9 @@ from skillward_sandbox import Level
 Schema = dict[str, Any]
 Execution = Literal["parallel", "sequential"]
 
+TOOLSET = "(toolset)"  # in place of a tool's name: a request for the skill's `Offer`
+ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)
+MAX_TOOLS = 1000  # from a toolset
 MAX_NAME = 64  # with the rule for names, this is what every model API accepts for a tool
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
@@ -49,12 +52,20 @@ class ToolDescription(Struct, frozen=True, kw_only=True):
     execution: Execution | None = None
 
 
+class Offer(Struct, frozen=True, kw_only=True):
+    """What a `@toolset` method gave, once its skill was configured and started."""
+
+    tools: tuple[ToolDescription, ...] = ()
+    rejected: dict[str, str] = {}
+
+
 class SkillDescription(Struct, frozen=True, kw_only=True):
     about: About
     tools: tuple[ToolDescription, ...]
     rejected: dict[str, str]  # tools that cannot be offered, each with the reason
     settings_schema: Schema | None
     needs: dict[str, Any]
+    toolset: tuple[str, ...] | None = None  # if it has one: the settings that name the files which it reads
     # Only the host sets these, for a SKILL.md package: its text and frontmatter, and remarks for the operator.
     manual: str | None = None
     fields: dict[str, Any] = {}

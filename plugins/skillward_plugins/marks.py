@@ -1,4 +1,4 @@
-"""`@skill` and `@tool`. They only mark: the class and its methods stay as the author wrote them."""
+"""`@skill`, `@tool` and `@toolset`. They only mark: the class and its methods stay as the author wrote them."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +9,7 @@ from skillward_plugins.description import About, Execution, Schema, ToolDescript
 from skillward_sandbox import Level
 
 Class = TypeVar("Class", bound=type)
+Mark = TypeVar("Mark")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MARK = "__skillward__"
@@ -48,6 +49,28 @@ class ToolMark:
             input_schema=takes,
             output_schema=gives,
         )
+
+
+@dataclass(frozen=True)
+class ToolsetMark:
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DynamicTool:
+    """A tool that a `@toolset` method makes.
+
+    `run(arguments, ctx)` is sync or async. It gets a dict that fits `input_schema`, and returns as any tool does.
+    """
+
+    name: str
+    run: Callable[..., Any]
+    description: str
+    input_schema: Schema
+    output_schema: Schema | None = None
+    level: Level = "read"
+    label: str | None = None
+    timeout: str | None = None
 
 
 @overload
@@ -127,6 +150,24 @@ def tool(
     return mark
 
 
+@overload
+def toolset(method: Method, /) -> Method: ...
+@overload
+def toolset(*, files: str | Iterable[str] = ()) -> Callable[[Method], Method]: ...
+def toolset(method: Any = None, *, files: str | Iterable[str] = ()) -> Any:
+    """Mark the one method that gives a skill's `DynamicTool`s. It runs after `start`, under the skill's grant.
+
+    Args:
+        files: The settings that hold paths. The method is asked again when one of those files changes.
+    """
+
+    def mark(method: Method) -> Method:
+        setattr(method, _MARK, ToolsetMark(_lines(files)))
+        return method
+
+    return mark(method) if method else mark
+
+
 def tool_marker(
     level: Level = "read", timeout: str | None = None, execution: Execution | None = None, **details: Unpack[Details]
 ) -> Callable[[str], ToolMark]:
@@ -146,10 +187,14 @@ def skill_mark(value: object) -> SkillMark | None:
 
 
 def tool_marks(cls: type) -> dict[str, ToolMark]:
+    return method_marks(cls, ToolMark)
+
+
+def method_marks(cls: type, kind: type[Mark]) -> dict[str, Mark]:
     """The marks of a class's methods by attribute name, those of its mixins included."""
     members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
     marks = {name: getattr(getattr(member, "__func__", member), _MARK, None) for name, member in members.items()}
-    return {name: mark for name, mark in marks.items() if isinstance(mark, ToolMark)}
+    return {name: mark for name, mark in marks.items() if isinstance(mark, kind)}
 
 
 def _about(name: str, docstring: str, details: Details) -> About:

@@ -1,11 +1,24 @@
 """The tables that say what one skill may do."""
 
 import os
+import re
+from itertools import takewhile
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
-from skillward_policies.fields import CommandRule, Count, Folder, GrantedPath, HostRule, Pattern, Table, Variable, key
+from skillward_policies.fields import (
+    CommandRule,
+    Count,
+    Folder,
+    GrantedPath,
+    HostRule,
+    Pattern,
+    Table,
+    Variable,
+    absolute,
+    key,
+)
 from skillward_policies.grant import Level, reaches
 from skillward_policies.paths import PLACEHOLDER
 from skillward_policies.secrets import BrokeredSecret, SecretSource, Setting, fill_in
@@ -16,6 +29,9 @@ def _text_or_secret(value: object) -> object:
     if not isinstance(value, str | SecretSource):
         raise ValueError(f'expected text in quotes, or a secret such as {{ env = "NAME" }}, not {value!r:.80}')
     return value
+
+
+Text = Annotated[Setting, AfterValidator(_text_or_secret)]
 
 
 class Paths(Table):
@@ -36,6 +52,54 @@ class Hosts(Table):
     allow: tuple[HostRule, ...] = key((), "Hosts, addresses and Unix sockets to connect to.")
     deny: tuple[HostRule, ...] = key((), "Those that stay closed. Deny beats allow.")
     listen: bool = key(False, "Whether it may listen on loopback, and connect to what it serves there.")
+
+
+class McpServer(Table):
+    """False unless the table names a server."""
+
+    command: str | None = key(None, "The skill is the MCP server that this program starts: a name, or a path.")
+    args: list[Text] = key([], "Its arguments. Each may be a secret.")
+    url: Text | None = key(None, "Or it is the streamable-HTTP server here. This may be a secret.")
+    headers: dict[str, str] = key({}, "Headers for that server. A token belongs in `secrets`.")
+    read_tools: tuple[str, ...] = key((), "Those of its tools that you know to be of level `read`.")
+    trust_hints: bool = key(False, "Believe it wherever it says that a tool only reads.")
+
+    def __bool__(self) -> bool:
+        return bool(self.command or self.url)
+
+    @property
+    def script(self) -> str | None:
+        """The file that it runs, if the command is an interpreter."""
+        return None if (place := _script_place(self.command or "", self.args)) is None else self.args[place]
+
+    @field_validator("command")
+    @classmethod
+    def _placed(cls, command: str | None, info: ValidationInfo) -> str | None:
+        return absolute(command, info) if command and "/" in command else command
+
+    @field_validator("args")
+    @classmethod
+    def _script_placed(cls, args: list[Text], info: ValidationInfo) -> list[Text]:
+        place = _script_place(info.data.get("command") or "", args)
+        return [absolute(word, info) if index == place else word for index, word in enumerate(args)]
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.model_fields_set and bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        if (self.url and self.args) or (self.command and self.headers):
+            raise ValueError("args go with command, and headers with url")
+        if isinstance(self.url, str) and not re.match(r"https?://[^/\s]", self.url):
+            raise ValueError("url must start with https:// or http://")
+        return self
+
+
+def _script_place(command: str, args: list[object]) -> int | None:
+    if re.fullmatch(r"python[\d.]*|node(js)?", os.path.basename(command)):
+        for place, word in enumerate(takewhile(lambda word: word not in ("-m", "-c", "-e"), args)):
+            if isinstance(word, str) and re.fullmatch(r"[^-].*\.(py|[cm]?[jt]s)", word):
+                return place
+    return None
 
 
 class Quota(Table):
@@ -92,10 +156,12 @@ class SkillRules(Defaults):
     paths: Paths = key({})
     commands: Commands = key({})
     hosts: Hosts = key({})
-    env: dict[Variable, Annotated[Setting, AfterValidator(_text_or_secret)]] = key(
-        {}, "Environment variables. A value may be a secret."
-    )
+    env: dict[Variable, Text] = key({}, "Environment variables. A value may be a secret.")
     config: dict[str, Setting] = key({}, "Settings for the skill's constructor. A value may be a secret.")
+    mcp: McpServer = key({})
+    refresh_tools: Duration | None = key(
+        None, "Ask again after this long for tools that depend on settings. Unset: 5m for `mcp.url`, or else never."
+    )
     calls: tuple[str, ...] = key((), "The application's tools that it may call, as its own caller.")
     secrets: dict[str, BrokeredSecret] = key({})
     tools: dict[str, ToolRules] = key({})
@@ -117,11 +183,13 @@ class SkillRules(Defaults):
     @property
     def secret_sources(self) -> list[SecretSource]:
         found: list[SecretSource] = []
-        fill_in([self.config, self.env, self.secrets], found.append)
+        fill_in([self.config, self.env, self.secrets, self.mcp.args, self.mcp.url], found.append)
         return found
 
     @model_validator(mode="after")
     def _base_is_folder(self) -> Self:
         if self.base_path and os.path.isfile(self.base_path):
             raise ValueError(f"base_path must be a folder, and {self.base_path} is a file; use paths.read")
+        if self.mcp and (self.config or self.source):
+            raise ValueError("an MCP server takes no config or source; its settings go in mcp.args or env")
         return self

@@ -14,13 +14,22 @@ if TYPE_CHECKING:
     from skillward_policies.model import Policy
 
 _BUILT_IN = "built in"
-_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets"}
+_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets", "mcp"}
 
 
 @click.command("list")
+@click.option(
+    "--refresh", is_flag=True, help="Ask again for the tools of MCP servers, and others that depend on settings."
+)
 @json_option
-def list_skills(as_json: bool) -> None:
+def list_skills(refresh: bool, as_json: bool) -> None:
     """List the skills that were found, and the tools that each offers."""
+    if refresh:
+        from skillward.home import Home
+
+        with plain_errors():
+            for file in Home().folder("cache", "toolsets").glob("*.json"):
+                file.unlink(missing_ok=True)
     with open_host() as host:
         merged: dict[object, dict[str, Any]] = {}  # a SKILL.md and a class can be one skill
         for summary in map(_summary, host.skills()):
@@ -102,12 +111,14 @@ def _offered(skill: "Skill", tool: "Tool") -> bool:
 
 
 def _summary(skill: "Skill") -> dict[str, Any]:
+    from skillward.bundled import is_bundled
+
     return {
         "name": skill.name,
         "status": skill.status,
         "tools": [tool.name for tool in skill.tools if _offered(skill, tool) and not skill.error],
         "error": skill.error,
-        "source": skill.source and (_BUILT_IN if skill.source.kind == "builtin" else skill.source.name),
+        "source": skill.source and (_BUILT_IN if is_bundled(skill.source) else skill.source.name),
         "notes": list(skill.notes),
         "rejected": skill.details.rejected if skill.details else {},
     }

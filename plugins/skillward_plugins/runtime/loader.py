@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
@@ -14,6 +15,7 @@ from typing import Any
 import pluggy
 
 from skillward_plugins import hooks
+from skillward_plugins.description import About
 from skillward_plugins.marks import skill_mark
 from skillward_plugins.protocol import Load
 from skillward_plugins.runtime.skill import LoadedSkill
@@ -53,6 +55,8 @@ def load(order: Load) -> dict[str, LoadedSkill]:
         mark = skill_mark(cls)
         if mark is None:
             raise TypeError(f"{cls!r} is offered as a skill, but is not marked with @skill")
+        if order.source.kind == "builtin" and target is cls:  # a bridge, which takes the name of its table
+            mark = replace(mark, about=About(name=order.source.title))
         if other := skills.get(mark.about.name):
             raise ValueError(f'{other.cls.__qualname__} and {cls.__qualname__} are both named "{mark.about.name}"')
         skills[mark.about.name] = LoadedSkill(cls, mark)

@@ -4,17 +4,21 @@ import inspect
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from typing import Any, get_type_hints
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
 from skillward_plugins.description import SkillDescription
-from skillward_plugins.marks import SkillMark, ToolMark, tool_marker, tool_marks
+from skillward_plugins.marks import SkillMark, ToolMark, ToolsetMark, method_marks, tool_marker, tool_marks
 from skillward_plugins.protocol import HEALTH, Start
 from skillward_plugins.results import SkillError
 from skillward_plugins.schemas import schema_of
 from skillward_plugins.signature import Signature, explain, members
+
+if TYPE_CHECKING:
+    from skillward_plugins.runtime.toolset import Toolset
 
 _CAN_FORBID = "extra" in inspect.signature(TypeAdapter.validate_python).parameters  # a plugin may pin an older pydantic
 
@@ -24,6 +28,19 @@ class LoadedTool:
     attribute: str
     mark: ToolMark
     signature: Signature
+
+
+class _Callable(dict[str, LoadedTool]):
+    """Any other name is for the toolset to answer."""
+
+    def __init__(self, tools: dict[str, LoadedTool], toolset: "Toolset | None") -> None:
+        super().__init__(tools)
+        self._toolset = toolset
+
+    def __missing__(self, name: str) -> LoadedTool:
+        if self._toolset is None:
+            raise KeyError(name)
+        return self.setdefault(name, LoadedTool(name, tool_marker()("toolset"), self._toolset.signature))
 
 
 class LoadedSkill:
@@ -40,10 +57,13 @@ class LoadedSkill:
                 self.tools[name] = LoadedTool(attribute, tool, Signature(getattr(cls, attribute), skip_self=plain))
             except Exception as error:
                 self._rejected[name] = str(error)
-        self.callable = self.tools | {HEALTH: self._health()}
+        self._toolset = self._load_toolset()
+        self.callable = _Callable(self.tools | {HEALTH: self._health()}, self._toolset)
         hooks = (getattr(cls, name, None) for name in ("start", "stop"))
-        self.is_async = any(map(inspect.iscoroutinefunction, hooks)) or any(
-            tool.signature.is_async for tool in self.callable.values()
+        self.is_async = (
+            self._toolset is not None
+            or any(map(inspect.iscoroutinefunction, hooks))
+            or any(tool.signature.is_async for tool in self.callable.values())
         )
         self._loggers, self._settings = _constructor_needs(cls)
 
@@ -60,6 +80,16 @@ class LoadedSkill:
         )
         return not all(isinstance(value, given) for value in getattr(instance, "__dict__", {}).values())
 
+    def _load_toolset(self) -> "Toolset | None":
+        if not (marks := method_marks(self.cls, ToolsetMark)):
+            return None
+        if len(marks) > 1:
+            raise TypeError(f"{self.cls.__name__}: only one of {' and '.join(marks)} can be its @toolset")
+        from skillward_plugins.runtime.toolset import Toolset  # which other skills need not wait for
+
+        ((attribute, mark),) = marks.items()
+        return Toolset(self.cls, attribute, mark.files, self._mark.about.name, {*self.tools, *self._rejected})
+
     def _health(self) -> LoadedTool:
         """The hook is called as a tool is. Without a usable one, having started is all that can be shown."""
         mark = tool_marker()("health")
@@ -70,6 +100,8 @@ class LoadedSkill:
         return LoadedTool("", mark, Signature(_started, skip_self=False))
 
     def method(self, instance: object, tool: LoadedTool) -> Any:
+        if self._toolset and tool.signature is self._toolset.signature:
+            return partial(self._toolset.call, instance, tool.attribute)
         return getattr(instance, tool.attribute) if tool.attribute else _started
 
     def describe(self) -> SkillDescription:
@@ -85,6 +117,7 @@ class LoadedSkill:
             rejected=rejected,
             settings_schema=schema_of(TypeAdapter(self._settings[1]), "validation") if self._settings else None,
             needs=self._mark.needs,
+            toolset=self._toolset.files if self._toolset else None,
         )
 
     def construct(self, start: Start) -> object:
