@@ -26,6 +26,7 @@ def text(value):
 print("Starting up...", flush=True)
 modern = sys.argv[1] == "modern"
 pages = [[{"name": "run", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}], [{"name": "plain"}]]
+pages[0].append({"name": "task", "execution": {"taskSupport": "required"}})
 for line in sys.stdin:
     request = json.loads(line)
     method, params, result = request.get("method"), request.get("params", {}), None

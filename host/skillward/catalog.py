@@ -29,7 +29,8 @@ def build_catalog(
 ) -> list[Skill]:
     """Raises `PolicyError` if the policy names a tool that does not exist, or a skill that never has."""
     skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=False)
-    if {key for key, rules in policy.skills.items() if rules.enabled} - {s.key for s in skills if s.details}:
+    wanted = {key for key, rules in policy.skills.items() if rules.enabled and not rules.mcp}
+    if wanted - {skill.key for skill in skills if skill.details}:
         skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=True)
     skills = [
         _check_restricted(skill, discovery)

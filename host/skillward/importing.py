@@ -6,6 +6,7 @@ Such a file holds secrets beside plain settings, unmarked. Where there is doubt,
 import json
 import os
 import re
+import shutil
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ import msgspec
 from skillward.installing.servers import wanted_by
 from skillward_policies.hosts import spell
 from skillward_policies.rules import SkillRules
+from skillward_sandbox.programs import search_path
 
 MAX_FILE_SIZE = 500_000
 _SECRET_NAME = re.compile(
@@ -116,7 +118,10 @@ class _Conversion:
             if header.lower() in _PLAIN_HEADERS:
                 table.setdefault("mcp.headers", {})[header] = value
                 continue
-            prefix, label = re.match(r"(?i)((Bearer|Basic|Token) )?", value), re.sub(r"\W", "_", header.lower())
+            prefix, label = (
+                re.match(r"(?i)((Bearer|Basic|Token) )?", value := " ".join(value.split())),
+                re.sub(r"\W", "_", header.lower()),
+            )
             assert prefix
             source = self._secret(
                 value[prefix.end() :], label, f"its {header} header" + f' after "{prefix[0]}"' * bool(prefix[0])
@@ -131,6 +136,7 @@ class _Conversion:
         command, *words = (self._expanded(str(word)) for word in [(entry.command or "").strip(), *(entry.args or ())])
         if re.fullmatch(r"cmd(\.exe)?", command) and words[:1] == ["/c"] and words[1:]:
             _, command, *words = words
+        command = re.sub(r"(?i)^(\w+)\.(cmd|exe)$", r"\1", command)
         if " " in command and not os.path.exists(command):
             raise ValueError('its "command" holds more than a program; move the rest to "args"')
         environment = dict(self._environment(entry))
@@ -141,6 +147,8 @@ class _Conversion:
         server = SkillRules.model_validate({"mcp": {"command": command, "args": args}}).mcp
         if wanted_by(server):
             self.imported.steps.append(f"run `skillward mcp install {self.imported.name}`")
+        elif not shutil.which(server.command or "", path=search_path()):
+            self.imported.steps.append(f'its command "{command}" is not installed here')
         paths = [word for word in args if isinstance(word, str) and os.path.isabs(word) and word != server.script]
         grant = (
             f"to let it use {', '.join(paths)}, set base_path or paths"
@@ -162,7 +170,10 @@ class _Conversion:
                 is_path = os.path.isabs(value) and os.path.isdir(os.path.dirname(value)) and value.count("/") > 1
                 is_ordinary = _PLAIN_NAME.fullmatch(name) or is_path
                 is_plain = _PLAIN_VALUE.fullmatch(value) or (is_ordinary and not self._looks_secret(value, name))
-                yield f"env.{name}", value if is_plain else self._secret(value, name, f"its variable {name}")
+                yield (
+                    f"env.{name}",
+                    value if is_plain else self._secret(value, name, f"the value that the file gives {name}"),
+                )
 
     def _argument(self, word: str, before: str, number: int) -> object:
         follows = before.startswith("-") and "=" not in before and not word.startswith("--")

@@ -24,6 +24,7 @@ from skillward_sandbox.resolving import links_on
 from skillward_sandbox.system import modules_in, resolved
 
 _BRIDGES = "skillward_plugins.builtin._mcp"
+_NODE_SUFFIXES = (".js", ".cjs", ".mjs", ".ts", ".cts", ".mts")
 _CODE_FOLDERS = ("dist", "build", "lib", "out", "src")
 
 
@@ -119,12 +120,13 @@ def _files_of(spelled: str) -> Iterator[str]:
         yield packages[0]
     elif real.suffix == ".py":
         yield from _beside(real, modules_in(str(real.parent)))
-    elif re.fullmatch(r"\.[cm]?[jt]s", real.suffix):
-        yield from _beside(real, [str(file) for file in real.parent.glob("*.*[jt]s")])
+    elif real.suffix in _NODE_SUFFIXES:
+        yield from _beside(real, [str(file) for file in real.parent.iterdir() if file.suffix in _NODE_SUFFIXES])
         if root := next((folder for folder in real.parents if (folder / "package.json").is_file()), None):
-            yield from _beside(root / "package.json", [str(root / name) for name in (*_CODE_FOLDERS, "node_modules")])
+            own = [name for name in _CODE_FOLDERS if real.is_relative_to(root / name)]
+            yield from _beside(root / "package.json", [str(root / name) for name in (*own, "node_modules")])
 
 
 def _beside(file: Path, paths: Sequence[str]) -> list[str]:
     """A link among a server's files may lead anywhere, so it brings nothing."""
-    return [path for path in (str(file), *paths) if os.path.exists(path) and not os.path.islink(path)]
+    return [path for path in (str(file), *sorted(paths)) if os.path.exists(path) and not os.path.islink(path)]

@@ -17,11 +17,12 @@ import msgspec
 
 from skillward.cell import Cell, Services
 from skillward.home import digest, folder_name, write_whole
-from skillward.party import Party
+from skillward.party import Identity, Party
 from skillward.servers import Server
 from skillward.skills import Skill, Tool
 from skillward.sources import environment_stamp
 from skillward.stamps import files_in, stamp
+from skillward.ticket import Ticket
 from skillward.vetting import MAX_DESCRIPTION, vet_offer
 from skillward.waiting import IN_THREAD, finish
 from skillward_plugins.description import TOOLSET, Offer
@@ -31,7 +32,7 @@ from skillward_sandbox.handles import Unavailable
 _log = logging.getLogger("skillward")
 _AT_ONCE = 4
 _REMOTE = 300.0  # nothing on this machine shows that a remote server has changed
-_TURN, _FIRST_RETRY, _LAST_RETRY = 0.5, 2.0, 300.0
+_TURN, _FIRST_RETRY, _LAST_RETRY = 0.5, 2.0, 120.0
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -102,20 +103,23 @@ class Toolsets:
         return known
 
     def _renew(self, subject: _Subject, fingerprint: str, before: Survey | None) -> Survey:
-        """A failure is not stored. If only time has passed, the tools stay, and their calls say what is wrong."""
-        rules = subject.skill.rules
+        """If it fails and only time has passed, the tools stay, and their calls say what is wrong."""
+        rules, began, lasting = subject.skill.rules, time.monotonic(), True
         assert rules
         try:
             offer, age = _ask(subject), rules.refresh_tools or (_REMOTE if rules.mcp.url else None)
             survey = Survey(fingerprint, age and time.time() + age, offer)
-            with suppress(OSError):
-                write_whole(subject.file, msgspec.json.encode(survey))
         except (Unavailable, OSError, ValueError) as error:
             problem = subject.services.vault.mask(None).text(" ".join(f"its tools cannot be listed: {error}".split()))
             if before is None or before.fingerprint != fingerprint or before.error:
                 before = Survey(fingerprint, None, error=problem, failures=before.failures if before else 0)
-            pause = min(_FIRST_RETRY * 2 ** min(before.failures, 10), _LAST_RETRY)
+            # The next host tries again at once, unless a server that hangs would hold up every start.
+            lasting = time.monotonic() - began >= rules.start_timeout
+            pause = _LAST_RETRY if lasting else min(_FIRST_RETRY * 2 ** min(before.failures, 10), _LAST_RETRY)
             survey = msgspec.structs.replace(before, due=time.time() + pause, failures=before.failures + 1)
+        with suppress(OSError):
+            if lasting:
+                write_whole(subject.file, msgspec.json.encode(survey))
         self._known[subject.file] = survey
         return survey
 
@@ -160,14 +164,14 @@ def _inputs(skill: Skill) -> Iterator[str]:
 def _ask(subject: _Subject) -> Offer:
     skill = subject.skill
     assert skill.rules and skill.details
-    rules, party = skill.rules.model_copy(update={"max_output": MAX_DESCRIPTION}), Party()
+    rules, party = skill.rules.model_copy(update={"max_output": MAX_DESCRIPTION}), Party(Identity())
     party.folders |= dict.fromkeys(rules.placeholders, folder_name(None))
     name = "listing them"
     tool = Tool(name, "", {}, None, skill.name, "read", None, rules.start_timeout, "start_timeout", TOOLSET, TOOLSET)
     try:
         cell = Cell(replace(skill, rules=rules), None if rules.isolation == "shared" else party, subject.services)
         with closing(cell):
-            result = finish(cell.seat(None).call(tool, {}, party.caller, None, IN_THREAD))
+            result = finish(cell.seat(None).call(tool, Ticket(name, {}, party, IN_THREAD)))
         if result.error:
             raise Unavailable(result.error.message)
     except Unavailable as error:

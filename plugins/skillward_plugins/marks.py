@@ -71,6 +71,7 @@ class DynamicTool:
     level: Level = "read"
     label: str | None = None
     timeout: str | None = None
+    problem: str | None = None  # why it cannot be offered, for `skillward list` to say
 
 
 @overload

@@ -55,7 +55,15 @@ def _unshared(value: Any) -> Any:
 def _edit_toml(text: str, skill: str, changes: Changes) -> str:
     """A new header in the wrong place would capture the keys after it, so the outcome is checked."""
     expected = tomllib.loads(text)
+    is_new = skill not in expected.get("skills", ())
     _apply(expected, skill, changes, [dict] * 3)
+    if is_new and any(key.startswith("mcp.") for key in changes):
+        # Its operator has more to add, and TOML allows no dotted key beside an inline table.
+        lines = [f"{key} = {_inline(value)}" for key, value in changes.items()]
+        with suppress(ValueError):
+            edited = "\n".join([text.rstrip("\n"), "", f"[skills.{tomlkit.key(skill).as_string()}]", *lines, ""])
+            if tomllib.loads(edited) == expected:
+                return edited
     for own_table in (tomlkit.table, tomlkit.inline_table):
         with suppress(ValueError, TOMLKitError):
             document = tomlkit.parse(text)
@@ -63,6 +71,13 @@ def _edit_toml(text: str, skill: str, changes: Changes) -> str:
             if tomllib.loads(edited := tomlkit.dumps(document)) == expected:
                 return edited
     raise ValueError(f"the policy's layout cannot be kept; in [skills.{skill}], set or add {json.dumps(changes)}")
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{tomlkit.key(key).as_string()} = {_inline(item)}" for key, item in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else str(tomlkit.item(value).as_string())
 
 
 def _apply(document: MutableMapping[str, Any], skill: str, changes: Changes, new: list[Callable[[], Any]]) -> None:

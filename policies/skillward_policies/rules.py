@@ -60,7 +60,7 @@ class McpServer(Table):
     command: str | None = key(None, "The skill is the MCP server that this program starts: a name, or a path.")
     args: list[Text] = key([], "Its arguments. Each may be a secret.")
     url: Text | None = key(None, "Or it is the streamable-HTTP server here. This may be a secret.")
-    headers: dict[str, str] = key({}, "Headers for that server. A token belongs in `secrets`.")
+    headers: dict[str, Text] = key({}, "Headers for that server. Each may be a secret.")
     read_tools: tuple[str, ...] = key((), "Those of its tools that you know to be of level `read`.")
     trust_hints: bool = key(False, "Believe it wherever it says that a tool only reads.")
 
@@ -91,6 +91,11 @@ class McpServer(Table):
             raise ValueError("args go with command, and headers with url")
         if isinstance(self.url, str) and not re.match(r"https?://[^/\s]", self.url):
             raise ValueError("url must start with https:// or http://")
+        in_clear = isinstance(self.url, str) and not re.match(
+            r"https:|http://(localhost|127\.0\.0\.1|\[::1])(:\d+)?(/|$)", self.url
+        )
+        if in_clear and any(isinstance(value, SecretSource) for value in self.headers.values()):
+            raise ValueError("a secret is not sent in the clear: use https://")
         return self
 
 
@@ -183,7 +188,7 @@ class SkillRules(Defaults):
     @property
     def secret_sources(self) -> list[SecretSource]:
         found: list[SecretSource] = []
-        fill_in([self.config, self.env, self.secrets, self.mcp.args, self.mcp.url], found.append)
+        fill_in([self.config, self.env, self.secrets, self.mcp.args, self.mcp.url, self.mcp.headers], found.append)
         return found
 
     @model_validator(mode="after")

@@ -74,6 +74,7 @@ def test_a_server_gets_only_its_own_code_and_hurts_only_its_own_calls(walled, mo
 def test_results_of_each_kind(project, era):
     host = project.host({"any": raw(project, era)})
     assert [tool.level for tool in host.skill("any").tools] == ["read", "write"]  # from two pages
+    assert "only as an MCP task" in refusal(host.call("any_task"), "unavailable")
     assert era.replace("handshake", "2025-06-18").replace("modern", "2026-07-28") in value(host.health("any"))
 
     def answer(**result):
@@ -81,7 +82,7 @@ def test_results_of_each_kind(project, era):
 
     words, image = {"type": "text", "text": "See:"}, {"type": "image", "data": "AAE=", "mimeType": "image/png; x=1"}
     one, both = answer(content=[words, image]), answer(content=[image, image])
-    assert (one.value, one.mime_type, one.text) == (b"\0\1", "image/png", "See:\n[2 bytes of image/png]")
+    assert (one.value, one.mime_type) == (b"\0\1", "image/png") and one.text.startswith("See:\n[2 bytes of image/png]")
     assert both.value == [image, image] and answer(content=[]).no_data
     data = answer(content=[words], structuredContent={"n": 2**70})
     assert (data.value, data.text) == ({"n": 2**70}, "See:")
@@ -128,10 +129,16 @@ def test_claims_count_only_where_the_wall_backs_them_and_a_bad_server_breaks_onl
 
 
 @pytest.mark.parametrize("modern", [True, False])
-def test_a_remote_server(project, modern):
+def test_a_remote_server(project, modern, monkeypatch):
     project.options["watch"] = True
-    with remote(modern) as server:
-        rules = {"mcp": {"url": server.url}, "level": "write", "hosts": {"allow": [server.host]}, "refresh_tools": "1s"}
+    monkeypatch.setenv("TEST_HEADER", "Bearer canary-token")
+    with remote(modern, "canary-token") as server:
+        rules = {
+            "mcp": {"url": server.url, "headers": {"Authorization": {"env": "TEST_HEADER"}}},
+            "level": "write",
+            "hosts": {"allow": [server.host]},
+            "refresh_tools": "1s",
+        }
         host = project.host({"far": rules})
         assert value(host.call("far_add", {"a": 1, "b": "2"})) == {"total": 3}
         assert bool(server.sessions) != modern

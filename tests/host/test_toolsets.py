@@ -1,12 +1,13 @@
 """Tools that depend on a skill's settings."""
 
 import json
+import re
 import threading
 
 import psutil
 from jsonschema import Draft7Validator, Draft202012Validator
 
-from support import eventually, refusal, value
+from support import ROOT, eventually, refusal, value
 
 FORMS = """
     import json, pathlib
@@ -95,6 +96,19 @@ def test_they_are_cached_and_renewed_and_hold_no_secret_and_nothing_of_a_user(pr
     assert changed.is_set()
     project.write("ws/ann/forms.json", '{"own": {}}')
     refusal(host.conversation("ann").call("forms_new"), "not_found")
+
+
+def test_the_authors_example_runs(project):
+    example = re.search(r"(?s)```python\n(class Settings[^`]*@toolset.*?)```", (ROOT / "docs/authors.md").read_text())[
+        1
+    ]
+    imports = (
+        "import json\nfrom collections.abc import Iterator\nfrom pathlib import Path\nfrom pydantic import BaseModel\n"
+    )
+    project.plugin("forms", imports + example)
+    project.write("ws/forms.json", '{"leave": {"required": ["days"]}}')
+    host = project.host({"forms": {"base_path": "ws", "config": {"forms": "forms.json"}}})
+    assert value(host.call("forms_leave", {"days": 2})) == "All 1 fields are valid."
 
 
 def test_schemas_of_other_drafts_keep_their_meaning(project):

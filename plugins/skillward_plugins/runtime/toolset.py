@@ -41,7 +41,7 @@ def valid_names(given: Sequence[str], skill: str, taken: Set[str]) -> list[str]:
 class _Unchecked(Signature):
     """Hands the arguments on whole: which schema they must fit is known only once the toolset has run."""
 
-    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, arguments: dict[str, Any], files: object = None) -> dict[str, Any]:
         return {"arguments": arguments}
 
 
@@ -59,6 +59,8 @@ class _Made:
 
     def describe(self, taken: Set[str]) -> ToolDescription:
         tool: Any = self._tool
+        if tool.problem:
+            raise ValueError(tool.problem)
         tool_marker(tool.level, tool.timeout)
         renamed = tool.name not in (self._name, *taken) and ID.fullmatch(tool.name)  # a rule can then use either name
         about = About(name=self._name, id=tool.name if renamed else None, label=tool.label)

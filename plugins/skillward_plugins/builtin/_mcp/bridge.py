@@ -21,7 +21,7 @@ _ENVELOPE = {
     "io.modelcontextprotocol/clientInfo": _CLIENT,
     "io.modelcontextprotocol/clientCapabilities": {},
 }
-_NOT_FOUND, _INVALID_PARAMS = -32601, -32602
+_NOT_FOUND, _INVALID_PARAMS, _WRONG_VERSION = -32601, -32602, -32022
 _FAREWELL = 0.12  # of the 0.2 s in which a cancelled call must end
 _ROUNDS = 20
 
@@ -29,7 +29,8 @@ _ROUNDS = 20
 class Refused(SkillError):
     """The server has answered, with an error in place of a result."""
 
-    def __init__(self, message: object, number: object = None) -> None:
+    def __init__(self, message: object, number: object = None, data: object = None) -> None:
+        self.names_modern = number == _WRONG_VERSION and isinstance(data, dict) and MODERN in str(data.get("supported"))
         code = "invalid_arguments" if number == _INVALID_PARAMS else "tool_error"
         super().__init__(f"its server answered with an error: {message}", code)
 
@@ -90,7 +91,14 @@ class Bridge(ABC):
             gives,
             "read" if hints.get("readOnlyHint") is True else "write",  # a claim, which the host weighs
             listed.get("title") or hints.get("title"),
+            problem=self.problem(listed),
         )
+
+    def problem(self, listed: Message) -> str | None:
+        match listed:
+            case {"execution": {"taskSupport": "required"}}:
+                return "it runs only as an MCP task, which is not supported"
+        return None
 
     async def _call(self, name: str, typed: bool, arguments: Message, ctx: Context) -> Any:
         params: Message = {"name": name, "arguments": arguments}
@@ -112,8 +120,8 @@ class Bridge(ABC):
                 await self.open()
                 try:
                     self.version = await self._greet(self.eras[0], ctx)
-                except Refused:
-                    self.version = await self._greet(self.eras[1], ctx)
+                except Refused as refused:
+                    self.version = await self._greet("modern" if refused.names_modern else self.eras[1], ctx)
             return self.version
 
     async def _greet(self, era: str, ctx: Context | None) -> str:
@@ -154,7 +162,7 @@ class Bridge(ABC):
             case {"result": dict(result)}:
                 return result
             case {"error": {"message": message} as error}:
-                raise Refused(message, error.get("code"))
+                raise Refused(message, error.get("code"), error.get("data"))
         raise Refused("its response is malformed")
 
     async def hear(self, message: Message, ctx: Context | None) -> None:

@@ -1,9 +1,7 @@
 """A server that is reached by streamable HTTP, under the skill's host rules and with its secrets."""
 
 import asyncio
-import base64
-import re
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +11,7 @@ from pydantic_core import from_json, to_json
 
 from skillward_plugins import Context, SkillError, skill
 from skillward_plugins.builtin._mcp.bridge import MODERN, Bridge, Message, Refused
+from skillward_plugins.builtin._mcp.headers import header_problem, routing
 
 _TIMEOUT = httpx2.Timeout(None, connect=10)  # the call has its own
 _SESSION = "Mcp-Session-Id"
@@ -52,6 +51,11 @@ class Remote(Bridge):
             return await super().request(method, params, ctx)
         except _SessionLost:
             return await super().request(method, params, ctx)
+
+    def problem(self, listed: Message) -> str | None:
+        return super().problem(listed) or (
+            header_problem(listed.get("inputSchema")) if self.version == MODERN else None
+        )
 
     async def tell(self, message: Message, version: str | None, ctx: Context | None) -> None:
         async with self._send("POST", message, version, ctx):
@@ -121,7 +125,7 @@ class Remote(Bridge):
         headers |= {"MCP-Protocol-Version": version} if version else {}
         headers |= {_SESSION: self._session[0]} if self._session else {}
         if message and version == MODERN and "method" in message:
-            headers |= self._routing(message["method"], message.get("params", {}))
+            headers |= routing(message["method"], message.get("params", {}), self.schemas)
         options: Any = {"content": message and to_json(message), "follow_redirects": False, "timeout": _TIMEOUT}
         try:
             async with ctx.ahttp.stream(method, self._config.url, headers=headers, **options) as response:
@@ -132,28 +136,6 @@ class Remote(Bridge):
             place = f"{(url := httpx2.URL(self._config.url)).host}:{url.port or (443 if url.scheme == 'https' else 80)}"
             problem = f"its server at {place} cannot be reached ({str(error) or type(error).__name__})"
             raise SkillError(f"{problem}; see that it runs, and that hosts.allow lists it", "unavailable") from None
-
-    def _routing(self, method: str, params: Message) -> dict[str, str]:
-        """The parts of a request that the stateless revision repeats in headers."""
-        headers = {"Mcp-Method": method}
-        if method == "tools/call":
-            mirrored = [("Mcp-Name", params["name"]), *_mirrored(self.schemas.get(params["name"]), params["arguments"])]
-            headers |= {name: _header_value(value) for name, value in mirrored}
-        return headers
-
-
-def _mirrored(schema: Any, value: Any) -> Iterator[tuple[str, str]]:
-    match schema, value:
-        case {"x-mcp-header": str(name)}, str() | int() | float() if re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A):
-            yield f"Mcp-Param-{name}", value if isinstance(value, str) else to_json(value).decode()
-        case {"properties": dict(properties)}, dict():
-            for name in properties.keys() & value.keys():
-                yield from _mirrored(properties[name], value[name])
-
-
-def _header_value(text: str) -> str:
-    is_plain = text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?base64?")
-    return text if is_plain else f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
 def _decoded(data: str | bytearray) -> Message:

@@ -89,7 +89,8 @@ class Stdio(Bridge):
         while await server.stdout.read(1 << 16):
             pass
         await logging
-        words = " ".join(said.decode(errors="replace").split())
+        lines = said.decode(errors="replace").splitlines()[len(said) == _LAST_WORDS :]  # half a secret is not masked
+        words = " ".join(line.strip() for line in lines)
         ended = f"its server ended with status {await server.wait()}" + f", after saying: {words}" * bool(words)
         self.version = None  # so the next call starts another
         for response in self._waiting.values():
