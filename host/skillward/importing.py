@@ -22,6 +22,7 @@ from skillward_policies.rules import SkillRules
 from skillward_sandbox.programs import search_path
 
 MAX_FILE_SIZE = 500_000
+_LONGEST_SETTING = 1000
 _SECRET_NAME = re.compile(
     r"key|token|secret|pass|pwd|auth|cred|cookie|session|bearer|header|dsn|conn|\b(pat|pin|pw)\b", re.I
 )
@@ -185,7 +186,7 @@ class _Conversion:
 
     def _looks_secret(self, value: str, name: str = "") -> bool:
         repeats = any(secret in value for secret in self._hidden if len(secret) > 7)
-        shaped = _SECRET_SHAPE.search(value) and not os.path.exists(value)
+        shaped = (len(value) > _LONGEST_SETTING or _SECRET_SHAPE.search(value)) and not os.path.exists(value)
         return bool(repeats or shaped or "${" in value or _SECRET_NAME.search(name.replace("_", " ")))
 
     def _secret(self, value: str, label: str, what: str) -> dict[str, str]:

@@ -18,6 +18,7 @@ import msgspec
 from skillward.cell import Cell, Services
 from skillward.home import digest, folder_name, write_whole
 from skillward.party import Identity, Party
+from skillward.result import Result, failed
 from skillward.servers import Server
 from skillward.skills import Skill, Tool
 from skillward.sources import environment_stamp
@@ -52,6 +53,11 @@ class _Subject:
 
     def fingerprint(self) -> str:
         return digest(self.setting, stamp(_inputs(self.skill)))
+
+
+class _Listing(Ticket):
+    async def call_back(self, name: str, arguments: object, deadline: float) -> Result:
+        return failed("denied", "a toolset cannot call the application's tools: it is listed for no caller")
 
 
 class Toolsets:
@@ -151,10 +157,10 @@ def _inputs(skill: Skill) -> Iterator[str]:
     """The files that its tools come from. A folder of packages is itself stamped by each install."""
     assert skill.rules and skill.details
     base = PLACEHOLDER.sub(folder_name(None), skill.rules.base_path or "/")
-    for name in skill.details.toolset or ():
-        setting = skill.rules.config.get(name)
+    for name in sorted(skill.rules.config.keys() & set(skill.details.toolset or ())):
+        setting = skill.rules.config[name]
         paths = setting if isinstance(setting, list) else [setting]
-        yield from files_in(os.path.join(base, path) for path in paths if isinstance(path, str) and "\0" not in path)
+        yield from (os.path.join(base, path) for path in paths if isinstance(path, str) and "\0" not in path)
     if isinstance(skill.source, Server):
         for path in skill.source.code:
             is_library = path.endswith(("/site-packages", "/node_modules")) or skill.source.used
@@ -171,7 +177,7 @@ def _ask(subject: _Subject) -> Offer:
     try:
         cell = Cell(replace(skill, rules=rules), None if rules.isolation == "shared" else party, subject.services)
         with closing(cell):
-            result = finish(cell.seat(None).call(tool, Ticket(name, {}, party, IN_THREAD)))
+            result = finish(cell.seat(None).call(tool, _Listing(name, {}, party, IN_THREAD)))
         if result.error:
             raise Unavailable(result.error.message)
     except Unavailable as error:

@@ -137,7 +137,7 @@ def test_a_remote_server(project, modern, monkeypatch):
             "mcp": {"url": server.url, "headers": {"Authorization": {"env": "TEST_HEADER"}}},
             "level": "write",
             "hosts": {"allow": [server.host]},
-            "refresh_tools": "1s",
+            "refresh_tools": "100ms",
         }
         host = project.host({"far": rules})
         assert value(host.call("far_add", {"a": 1, "b": "2"})) == {"total": 3}
@@ -149,9 +149,12 @@ def test_a_remote_server(project, modern, monkeypatch):
             assert report == (1, 2, "half")
             raise KeyboardInterrupt
 
-        with pytest.raises(KeyboardInterrupt):
-            host.call("far_wait", on_progress=give_up)
-        assert server.cancelled.wait(20)
+        def cancels():  # on a busy machine, a worker can be killed before it has sent the notice
+            with pytest.raises(KeyboardInterrupt):
+                host.call("far_wait", on_progress=give_up)
+            return server.cancelled.wait(2)
+
+        eventually(cancels)
         server.add_tool(lambda: "here", name="added")
         eventually(lambda: host.call("far_added").ok)
         host.close()

@@ -10,7 +10,7 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from support import ROOT, eventually, refusal, value
 
 FORMS = """
-    import json, pathlib
+    import contextlib, json, pathlib
     from pydantic import BaseModel
 
     class Settings(BaseModel):
@@ -27,7 +27,12 @@ FORMS = """
             return "fixed"
 
         @toolset(files="file")
-        def forms(self, ctx: Context):
+        async def forms(self, ctx: Context):
+            with contextlib.suppress(SkillError):
+                await ctx.acall("anything", {})
+            return self.made(ctx)
+
+        def made(self, ctx):
             for name, more in json.loads(pathlib.Path(self.config.file).read_text()).items():
                 run = lambda arguments, ctx, name=name: {"name": name, "user": ctx.user, **arguments}
                 yield DynamicTool(name, run, f"For {ctx.user}: {self.config.token}", **{"input_schema": {}} | more)

@@ -1,6 +1,7 @@
 """A server that is reached by streamable HTTP, under the skill's host rules and with its secrets."""
 
 import asyncio
+import contextvars
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Remote(Bridge):
         super().__init__()
         self._config = config
         self._session: tuple[str, Context] | None = None
+        self._telling: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
         self._session = None
@@ -63,7 +65,11 @@ class Remote(Bridge):
 
     async def withdraw(self, notice: Message, ctx: Context | None) -> None:
         if self.version != MODERN:  # where closing the request's stream has said it
-            await self.tell(notice, self.version, ctx)
+            # Outside the call's context, so that it can outlast the call and not count as work left running.
+            telling = contextvars.Context().run(asyncio.create_task, self.tell(notice, self.version, ctx))
+            self._telling.add(telling)
+            telling.add_done_callback(self._telling.discard)
+            await asyncio.shield(telling)
 
     async def exchange(self, request: Message, version: str | None, ctx: Context | None) -> Message:
         resume: dict[str, str] = {}
