@@ -22,6 +22,7 @@ _LOADERS = ("/lib*/ld-linux*.so*", "/lib/ld-musl*.so*")
 _SHEBANG = re.compile(rb"#![ \t]*(\S+)(?:[ \t]+(?:-S[ \t]+)?(\S+))?")
 _INTERPRETER = re.compile(r"python[\d.]*t?|node|env|sh|dash|bash|perl|ruby")
 _ALSO_STARTS = {"npm": ["sh"], "npx": ["sh"], "make": ["sh"]}
+_HELPERS_OF = {"chromium-headless-shell": "chromium"}  # Debian's is a script that starts the one in lib/chromium
 
 
 def search_path(folders: Sequence[str] = ()) -> str:
@@ -81,7 +82,8 @@ class Programs:
 
     def _add_helpers(self, spelled: str, program: str) -> None:
         name, prefix = os.path.basename(spelled), os.path.dirname(os.path.dirname(program))
-        helpers = [f"{prefix}/{lib}/{name}{end}" for lib in ("lib", "libexec") for end in ("", "-core")]
+        folder = _HELPERS_OF.get(name, name)
+        helpers = [f"{prefix}/{lib}/{folder}{end}" for lib in ("lib", "libexec") for end in ("", "-core")]
         helpers += re.findall(r"^.*/node_modules/(?:@[^/]+/)?[^/]+", program)
         self.execute.update(self._trusted(helpers))
         if os.path.basename(program).startswith("python"):
