@@ -15,7 +15,8 @@ from typing_extensions import TypedDict
 
 from skillward_plugins.context import Context
 from skillward_plugins.description import Schema
-from skillward_plugins.protocol import Binary, Json, Text
+from skillward_plugins.file import File
+from skillward_plugins.protocol import MAX_FILES, Binary, Json, Text
 from skillward_plugins.results import Image, SkillError, ToolResult
 from skillward_plugins.schemas import schema_of
 
@@ -51,7 +52,7 @@ class Signature:
         self._input: TypeAdapter[Any] = TypeAdapter(with_config(_BYTES | {"extra": "forbid"})(arguments))
 
         kinds = list(_value_types(hints.get("return", Any)))
-        structured = [kind for kind in kinds if kind not in (bytes, Image)]
+        structured = [kind for kind in kinds if kind not in (bytes, Image, File)]
         self._has_output_schema = structured == kinds and Any not in kinds
         self._output = _adapter(Union[tuple(structured)] if structured else Any)  # noqa: UP007
         self._plain_text = str in kinds or Any in kinds
@@ -70,17 +71,17 @@ class Signature:
             text = f"{text}\n\nReturns: {parsed.returns.description}".strip()
         return text, schema, schema_of(self._output, "serialization") if self._has_output_schema else None
 
-    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, arguments: dict[str, Any], files: object = None) -> dict[str, Any]:
         """Checked arguments, or `invalid_arguments` in words that let a model correct itself."""
         try:
-            return self._input.validator.validate_python(arguments)  # type: ignore[no-any-return]
+            return self._input.validator.validate_python(arguments, context=files)  # type: ignore[no-any-return]
         except ValidationError as error:
             repaired = self._repair(arguments, error)
         try:
-            return self._input.validate_python(repaired)  # type: ignore[no-any-return]
+            return self._input.validate_python(repaired, context=files)  # type: ignore[no-any-return]
         except ValidationError as error:
             with suppress(ValueError, TypeError, RecursionError):  # a strict model takes a date only from JSON
-                return self._input.validate_json(json.dumps(repaired))  # type: ignore[no-any-return]
+                return self._input.validate_json(json.dumps(repaired), context=files)  # type: ignore[no-any-return]
             raise SkillError(explain(error, self._fields), "invalid_arguments") from None
 
     def _repair(self, arguments: dict[str, Any], error: ValidationError) -> dict[str, Any]:
@@ -108,12 +109,17 @@ class Signature:
                 raise value.failure
             if value.empty:
                 return Json(id, to_json(None, self._output), value.text, empty=True)
+            if len(value.files) > MAX_FILES:
+                raise SkillError(f"a result holds at most {MAX_FILES} files", "limit_exceeded")
+            if value.files:
+                files = tuple((file.name[-1000:], file.data, file.mime_type) for file in value.files)
+                return Json(id, to_json(value.value, self._output), value.text, files=files)
             value, text = value.value, value.text
         if not self._has_output_schema:
             if isinstance(value, bytes | bytearray):
                 return Binary(id, bytes(value), "application/octet-stream", text)
-            if isinstance(value, Image):
-                return Binary(id, value.data, value.mime_type, text)
+            if isinstance(value, Image | File):
+                return Binary(id, value.data, value.mime_type, text, value.name[-1000:] or "file")
         return Json(id, to_json(value, self._output), text)
 
 
