@@ -55,11 +55,6 @@ class _Subject:
         return digest(self.setting, stamp(_inputs(self.skill)))
 
 
-class _Listing(Ticket):
-    async def call_back(self, name: str, arguments: object, deadline: float) -> Result:
-        return failed("denied", "a toolset cannot call the application's tools: it is listed for no caller")
-
-
 class Toolsets:
     """One lasts as long as its host. If that watches, a thread renews what is out of date, so no caller waits."""
 
@@ -172,15 +167,20 @@ def _ask(subject: _Subject) -> Offer:
     assert skill.rules and skill.details
     rules, party = skill.rules.model_copy(update={"max_output": MAX_DESCRIPTION}), Party(Identity())
     party.folders |= dict.fromkeys(rules.placeholders, folder_name(None))
-    name = "listing them"
+    ticket = Ticket(name := "listing them", {}, party, IN_THREAD)
+    ticket.call_back = _refuse
     tool = Tool(name, "", {}, None, skill.name, "read", None, rules.start_timeout, "start_timeout", TOOLSET, TOOLSET)
     try:
         cell = Cell(replace(skill, rules=rules), None if rules.isolation == "shared" else party, subject.services)
         with closing(cell):
-            result = finish(cell.seat(None).call(tool, _Listing(name, {}, party, IN_THREAD)))
+            result = finish(cell.seat(None).call(tool, ticket))
         if result.error:
             raise Unavailable(result.error.message)
     except Unavailable as error:
         personal = rules.placeholders or any(source.callback for source in rules.secret_sources)
         raise Unavailable(f"{error}" + " (tools are listed once for all, with no user)" * bool(personal)) from None
     return vet_offer(subject.services.vault.mask(None).value(result.value), skill.details)
+
+
+async def _refuse(*call: object) -> Result:
+    return failed("denied", "a toolset cannot call the application's tools: it is listed for no caller")
