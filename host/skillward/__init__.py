@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from skillward.skills import Tool as Tool
     from skillward_plugins import CommandResult as CommandResult
     from skillward_plugins import Context as Context
+    from skillward_plugins import DynamicTool as DynamicTool
     from skillward_plugins import File as File
     from skillward_plugins import Image as Image
     from skillward_plugins import Page as Page
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from skillward_plugins import hookimpl as hookimpl
     from skillward_plugins import skill as skill
     from skillward_plugins import tool as tool
+    from skillward_plugins import toolset as toolset
     from skillward_policies.loading import load_policy as load_policy
     from skillward_policies.model import Policy as Policy
     from skillward_policies.model import PolicyError as PolicyError
@@ -53,7 +55,8 @@ _HOMES = {
         "skillward.host": "Host",
         "skillward.installing.store": "InstallError",
         "skillward.result": "Error Result",
-        "skillward_plugins": "CommandResult Context File Image Page SkillError ToolResult hookimpl skill tool",
+        "skillward_plugins": "CommandResult Context File Image Page SkillError ToolResult hookimpl skill tool "
+        "DynamicTool toolset",
         "skillward_policies.loading": "load_policy",
         "skillward_policies.model": "Policy PolicyError",
     }.items()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -28,6 +29,7 @@ from skillward.quotas import Quotas
 from skillward.routes import Router
 from skillward.runner import LocalRunner
 from skillward.sources import find_sources
+from skillward.toolsets import Toolsets
 from skillward.vault import SecretCallback, Vault
 from skillward.watching import Watch
 from skillward_plugins.protocol import Source
@@ -63,15 +65,18 @@ class Live:
         self._lock = threading.RLock()
         self._closed = False
         self._seen = self._marks(policy)
+        self._toolsets, vault = Toolsets(watch), Vault(policy, secrets)
+        audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
+        planner = Planner(policy, home, [], self._launchers)
+        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
         try:
             self._store.sweep()
             self._sources, planner, router = self._load(policy, ())
-            vault = Vault(policy, secrets)
-            audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
         except BaseException:
             self._launchers.close()
+            audit.close()
             raise
-        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
+        self.services = replace(self.services, planner=planner)
         self._runner = LocalRunner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
         self.path.clock = Clock(self)
@@ -142,6 +147,7 @@ class Live:
             self._watch.stop()
         self.path.clock.stop()
         self._closed = True
+        self._toolsets.stop()
         self._runner.close()
         self.services.audit.close()
         self.path.ledger.close()
@@ -155,18 +161,20 @@ class Live:
         self.path.clock = Clock(self)
         self.path.conversations.after_fork()
         self.services.vault.after_fork()
+        self._toolsets.after_fork(self.services)
         self._watch = None  # its thread is gone. The first call starts another, since most forks never make one
 
     def _load(self, policy: Policy, known: Iterable[str]) -> tuple[list[Source], Planner, Router]:
-        sources = find_sources(policy, self._store, installed=self._installed)
+        sources = find_sources(policy, self.home, installed=self._installed)
         planner = Planner(policy, self.home, sources, self._launchers)
         discovery = Discovery(planner, self.home, self._last_good)
-        skills = build_catalog(policy, sources, discovery, Bindings(policy, self.home), known)
+        survey = partial(self._toolsets.survey, replace(self.services, planner=planner), str(policy.file))
+        skills = build_catalog(policy, sources, discovery, Bindings(policy, self.home), survey, known)
         return sources, planner, Router(policy, skills)
 
     def _swap_in(self, policy: Policy, before: Router) -> None:
-        self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         self.services.vault.learn(policy)
+        self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         router.add(function.under(policy) for function in self.path.application.functions.values())
         self.services = replace(self.services, planner=planner, max_idle_workers=policy.conversations.max_idle_workers)
         self._runner.services = self.services
@@ -174,10 +182,10 @@ class Live:
         self._runner.keep_only(router.identities())
         if self._watch:
             self.path.clock.start()
-        told = {(skill.name, note) for skill in before.skills for note in (skill.error, *skill.notes)}
-        for skill in router.skills:
+        told = {(skill.name, note) for skill in before.skills if skill.key for note in (skill.error, *skill.notes)}
+        for skill in (skill for skill in router.skills if skill.key):
             for note in filter(None, (skill.error, *skill.notes)):
-                if (skill.name, note) not in told and skill.key:
+                if (skill.name, note) not in told:
                     _log.warning("%s: %s", skill.name, as_text(note))
 
     def _marks(self, policy: Policy) -> dict[str, object]:
@@ -200,6 +208,7 @@ class Live:
     def _start_watching(self) -> None:
         self._watch = Watch(self._watched, self.reload)
         self.path.clock.start()
+        self._toolsets.watch(self.reload)
 
     def _watched(self) -> tuple[list[str], list[str]]:
         """Files and folders whose own entries matter; and folders where all that lies beneath does."""

@@ -2,7 +2,7 @@
 
 import click
 
-from skillward.cli import authoring, installing, machine, policy, revising, running, serving, skills, watching
+from skillward.cli import authoring, installing, machine, policy, revising, running, servers, serving, skills, watching
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,7 +22,7 @@ def main(context: click.Context, path: str | None) -> None:
 for command in (
     *(running.call, serving.serve, serving.config),
     *(skills.list_skills, skills.show, revising.enable, revising.disable),
-    *(policy.policy, machine.doctor),
+    *(policy.policy, machine.doctor, servers.mcp),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
     *(authoring.new, authoring.logs, watching.audit),
 ):

@@ -36,7 +36,7 @@ class ConnectionDenied(PermissionError):
 
 
 def install() -> None:
-    look_up = socket.getaddrinfo
+    look_up, connect = socket.getaddrinfo, socket.create_connection
     names: dict[object, str] = {}
 
     def noting_look_up(host: Any, *args: Any, **kwargs: Any) -> Any:
@@ -46,6 +46,12 @@ def install() -> None:
         name = os.fsdecode(host or "").lower()
         names.update({address[0]: name for *_, address in found if name and address[0] != name})
         return found
+
+    def connect_unbound(*args: Any, **kwargs: Any) -> socket.socket:
+        """Some clients, such as paho, first bind to "anywhere", which the wall would take for listening."""
+        if kwargs.get("source_address") == ("", 0):
+            del kwargs["source_address"]
+        return connect(*args, **kwargs)
 
     def explaining(method: Callable[..., None], *, listening: bool) -> Callable[..., None]:
         def explained(self: socket.socket, address: Any) -> None:
@@ -59,4 +65,4 @@ def install() -> None:
 
     socket.socket.connect = explaining(socket.socket.connect, listening=False)  # type: ignore[method-assign]
     socket.socket.bind = explaining(socket.socket.bind, listening=True)  # type: ignore[method-assign]
-    socket.getaddrinfo = noting_look_up
+    socket.getaddrinfo, socket.create_connection = noting_look_up, connect_unbound
