@@ -46,7 +46,13 @@ def test_a_profile_chooses_narrows_and_configures(project):
     reader, plain = host.conversation(agent="reader"), host.conversation(agent="plain")
 
     assert [value(chat.call("greeter_hi")) for chat in (host, reader, plain)] == ["Hi!", "Yo!", "Hi!"]
-    assert [tool.name for tool in reader.tools()] == ["files_read", "files_list", "greeter_hi"]
+    assert [tool.name for tool in reader.tools()] == [
+        "files_read",
+        "files_list",
+        "files_glob",
+        "files_search",
+        "greeter_hi",
+    ]
     assert [reader.call("files_read", {"path": path}).ok for path in ("open", "private", "../top")] == [
         True,
         False,

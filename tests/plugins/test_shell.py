@@ -87,3 +87,7 @@ def test_cancelling_one_command_spares_another(walled):
         return await innocent
 
     assert value(asyncio.run(main()))["stdout"] == "whole"
+
+
+def test_health_starts_bash_only_where_the_policy_lets_it(project):
+    assert "skills.shell.level" in refusal(project.host({"shell": {}}).health("shell"), "denied")

@@ -1,11 +1,17 @@
 """Run shell commands that the policy lists."""
 
-from skillward_plugins import CommandResult, Context, skill, tool
+from skillward_plugins import CommandResult, Context, SkillError, skill, tool
 
 
 @skill("shell", purpose="Run shell commands in the working folder.", needs={"level": "execute"})
 class Shell:
     """Runs bash lines. Every command in a line must be allowed before any of it runs."""
+
+    async def health(self, ctx: Context) -> str:
+        """A line with no command in it needs no rule, and still starts bash behind the wall."""
+        if (done := await ctx.shell("[[ $BASH_VERSION ]]")).exit_code:
+            raise SkillError(f"bash ended with {done.exit_code}: {done.stderr.strip()}", "unavailable")
+        return "bash starts, and runs a line"
 
     @tool(level="execute")
     async def exec(self, command: str, ctx: Context) -> CommandResult:

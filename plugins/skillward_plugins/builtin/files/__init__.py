@@ -4,6 +4,7 @@ Where there are no namespaces, this code is what keeps the carve-outs. So every 
 then opened one step at a time without following links: it cannot be swapped in between.
 """
 
+import builtins
 import os
 import stat
 from contextlib import suppress
@@ -135,7 +136,8 @@ class Files:
             path: The folder where the pattern starts.
             cursor: The cursor that the page before gave.
         """
-        walk, found = Walk(ctx, path, cursor, self.config.search_seconds), []
+        walk = Walk(ctx, path, cursor, self.config.search_seconds)
+        found: builtins.list[str] = []
         for _, _, entry, _ in walk.entries(Glob.parse(pattern)):
             if shown := walk.shown(entry):
                 walk.stop(entry) if len(found) == _PAGE_SIZE else found.append(shown)

@@ -28,9 +28,9 @@ class Glob:
 
     @classmethod
     def _of(cls, forms: Iterable[tuple[str, ...]]) -> "Glob":
-        found = set()
+        found: set[tuple[str, ...]] = set()
         for form in filter(None, forms):
-            while len(form) > 1 and form[0] == "**":  # which also matches no folder at all
+            while len(form) > 1 and form[0] == "**" and form not in found:  # which also matches no folder at all
                 found.add(form)
                 form = form[1:]
             found.add(form)

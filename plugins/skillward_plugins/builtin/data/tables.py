@@ -1,0 +1,132 @@
+"""CSV files as tables of a database in memory. Each is loaded when a query names it, and kept until it changes."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from skillward_plugins import SkillError
+from skillward_plugins.builtin.data.columns import Column, Reading, compare_numbers, compare_spellings, readings_of
+from skillward_plugins.builtin.data.engine import connect, quoted, stamp
+from skillward_plugins.builtin.data.sheets import Format, Sheet
+
+_VALUES_AT_ONCE = 500
+_TICK = 20_000_000  # nanoseconds: two writes this close can leave a file with the same times
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    shown: str
+    format: Format
+
+
+@dataclass(frozen=True)
+class Loaded:
+    source: Source
+    stamp: object
+    size: int
+    columns: dict[str, Reading]
+    notes: list[str]
+
+
+class Tables:
+    def __init__(self, memory: int) -> None:
+        self._room, self.db = memory // 3, connect(":memory:", memory)  # the rest is for sorting and joining
+        self.loaded: dict[str, Loaded] = {}
+
+    def has_room(self, source: Source) -> bool:
+        return sum(table.size for table in self.loaded.values()) + os.path.getsize(source.path) <= self._room
+
+    def keep_only(self, sources: dict[str, Source]) -> None:
+        """Drop each table that is not one of these, as its file is now."""
+        for name, table in list(self.loaded.items()):
+            source = sources.get(name)
+            if not source or (source.path, source.format, stamp(source.path)) != (
+                table.source.path,
+                table.source.format,
+                table.stamp,
+            ):
+                self.db.execute(f"DROP TABLE {quoted(name)}")
+                del self.loaded[name]
+
+    def load(self, name: str, source: Source) -> None:
+        status = os.stat(source.path)
+        if not self.has_room(source):
+            problem = f"the CSV files of one query may have {self._room} bytes, a third of skills.data.memory"
+            raise SkillError(f"{source.shown} is too large: {problem}", "limit_exceeded")
+        if 0 <= time.time_ns() - status.st_ctime_ns < _TICK:
+            time.sleep(_TICK / 1e9)
+        before = stamp(source.path)
+        self.db.execute("BEGIN")
+        with self.db, open(source.path, encoding=source.format.encoding, newline="") as file:
+            try:
+                sheet = Sheet(file, source.shown, source.format)
+                readings = self._fill(quoted(name), sheet, source.format)
+            except UnicodeError as error:
+                raise _undecodable(source, error) from None
+            if stamp(source.path) != before:
+                raise SkillError(f"{source.shown} changed while it was read; try again")
+        columns = dict(zip(sheet.names, readings, strict=True))
+        self.loaded[name] = Loaded(source, before, status.st_size, columns, list(sheet.notes.values()))
+
+    def _fill(self, table: str, sheet: Sheet, format: Format) -> list[Reading]:
+        """The first rows suggest the types. In the rare file where later ones disagree, it is read again."""
+        columns = [Column(format.decimal, is_text=format.all_text) for _ in sheet.names]
+        guess, holds = None, True
+        for rows in sheet.batches():
+            cells = list(zip(*rows, strict=True))
+            for column, values in zip(columns, cells, strict=True):
+                column.see(values)
+            if guess is None:
+                guess = self._create(table, sheet.names, readings_of(columns, sheet.delimiter))
+            try:
+                if holds:
+                    self._insert(table, guess, cells)
+            except (ValueError, OverflowError):
+                holds = False
+        readings = readings_of(columns, sheet.delimiter)
+        if readings != guess or not holds:
+            self._create(table, sheet.names, readings)
+            for rows in sheet.batches():
+                self._insert(table, readings, zip(*rows, strict=True))
+        for name, reading in zip(sheet.names, readings, strict=True):
+            if reading.by_value:
+                self._choose_collation(table, name)
+        return readings
+
+    def _choose_collation(self, table: str, name: str) -> None:
+        """`= 3.1` should find 3.10. But where a column has both, they are two values, and must not be grouped."""
+        clash = (
+            f"SELECT count(DISTINCT {quoted(name)} COLLATE BINARY) > count(DISTINCT {quoted(name)} + 0) FROM {table}"
+        )
+        if self.db.execute(clash).fetchone()[0]:
+            self.db.create_collation(table + name, compare_spellings)
+
+    def _create(self, table: str, names: list[str], readings: list[Reading]) -> list[Reading]:
+        columns = []
+        for name, reading in zip(names, readings, strict=True):
+            if reading.by_value:
+                self.db.create_collation(table + name, compare_numbers)
+            columns.append(f"{quoted(name)} {reading.type}" + f" COLLATE {quoted(table + name)}" * reading.by_value)
+        self.db.execute(f"DROP TABLE IF EXISTS {table}")
+        self.db.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+        return readings
+
+    def _insert(self, table: str, readings: list[Reading], cells: Iterable[Sequence[str]]) -> None:
+        """Many rows to a statement, which takes half the time of one each."""
+        values = list(chain.from_iterable(zip(*map(Reading.values, readings, cells), strict=True)))
+        row, step = f"({','.join('?' * len(readings))})", max(1, _VALUES_AT_ONCE // len(readings)) * len(readings)
+        for start in range(0, len(values), step):
+            part = values[start : start + step]
+            self.db.execute(f"INSERT INTO {table} VALUES {','.join([row] * (len(part) // len(readings)))}", part)
+
+
+def _undecodable(source: Source, error: UnicodeError) -> SkillError:
+    problem = f"{source.shown} is not {source.format.encoding.removesuffix('-sig').upper()} text"
+    if isinstance(error, UnicodeDecodeError):
+        problem += f" near {error.object[max(0, error.start - 20) : error.end + 10]!r}"
+    examples = r'"cp1252" (from Excel in the West), "shift_jis", or "utf-16" if it begins with \xff\xfe'
+    return SkillError(f"{problem}; pass its csv.encoding, such as {examples}")
