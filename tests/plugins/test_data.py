@@ -153,6 +153,7 @@ def test_a_file_reads_the_same_however_it_was_saved(sheet):
         assert (table["columns"], table["rows"]) == (["name", "price"], [["Zoë", 1234.5], ["Bob", None]]), content
     odd = value(sheet('a,A,,a_2,"x""; --"\n"l1\r\nl2","q""q",1,2,3\n'))
     assert (odd["columns"], odd["rows"]) == (["a", "A_3", "column3", "a_2", 'x"; --'], [["l1\r\nl2", 'q"q', 1, 2, 3]])
+    assert rows(sheet("n\n12\xa0\n 3\n", "SELECT max(n) FROM t")) == [[12]]
     assert rows(sheet("x,1\ny,2\n", header_line=0)) == [["x", 1], ["y", 2]]
     assert value(sheet("land,2020,2021\nx,1,2\n"))["columns"] == ["land", "2020", "2021"]
 

@@ -5,9 +5,11 @@ Values are judged by their shapes, of which a column has few: with each digit bu
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
+from itertools import compress
 
 _NINES = bytes.maketrans(b"12345678", b"99999999")
 _MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N"])
@@ -38,6 +40,11 @@ class Reading:
     doubtful: bool = field(default=False, compare=False)
     note: str | None = field(default=None, compare=False)
 
+    @property
+    def needs_converting(self) -> bool:
+        """SQLite reads plain integers by itself. Its reading of fractions can be off in the last digit."""
+        return self.type == "REAL" or self.respelled or bool(self.missing)
+
     def values(self, cells: Sequence[str]) -> Iterable[object]:
         """Raises ValueError if a cell is no such number."""
         kinds: dict[str, Callable[[str], object]] = {"INTEGER": int, "REAL": float, "TEXT": str}
@@ -49,7 +56,7 @@ class Reading:
             ]
         if "" in cells:
             return [kind(cell) if cell else None for cell in cells]
-        return cells if kind is str else map(kind, cells)
+        return map(kind, cells)
 
 
 class Column:
@@ -73,6 +80,7 @@ class Column:
                 self._date = filled[0]
             self._is_text = len(amounts) * 2 < len(filled) or bool(self._date)
             self._example = max(amounts, key=len, default="")
+        cells = list(set(cells)) if len(set(cells[:50])) < 40 else cells
         shapes = _shapes_of(cells)
         batch = set(shapes)
         new = batch - self._shapes
@@ -82,8 +90,8 @@ class Column:
             if mark in self._odd:
                 continue
             if odd := [shape for shape in new if not _is_blank(shape) and not _parsed(shape, mark)]:
-                self._odd[mark] = cells[min(map(shapes.index, odd))] if len(shapes) == len(cells) else odd[0]
-            elif is_long and mark not in self._unfit and not all(_fits(cell, mark) for cell in set(cells)):
+                self._odd[mark] = cells[shapes.index(min(odd))]
+            elif is_long and mark not in self._unfit and not _all_fit(cells, mark):
                 self._unfit += mark
         if len(self._shapes) > _MAX_SHAPES:
             self._odd = dict.fromkeys(self._marks, self._example)
@@ -122,7 +130,7 @@ class Column:
             return Reading(missing=missing, by_value=by_value, note="; ".join([f"text, to keep {loss}", *notes]))
         kind = "REAL" if any(n["places"] or n["power"] for n in numbers) else "INTEGER"
         notes += [f'read with "{mark}" as the decimal mark'] * respelled
-        respelled |= any(map(str.isspace, self._shapes))
+        respelled |= any(shape != shape.strip() for shape in self._shapes)
         return Reading(kind, mark if respelled else ".", respelled, missing, note="; ".join(notes) or None)
 
     def _loss(self, numbers: list[re.Match[str]], mark: str) -> str | None:
@@ -180,7 +188,9 @@ def _sort_key(text: str) -> tuple[int, Decimal | str]:
 
 
 def _shapes_of(cells: Sequence[str]) -> list[str]:
-    return "\0".join(cells).encode().translate(_NINES).replace(b"909", b"999").decode().split("\0")
+    """Zeros between other digits say nothing, and would multiply the shapes."""
+    text = "\0".join(cells).encode().translate(_NINES)
+    return text.replace(b"909", b"999").replace(b"909", b"999").replace(b"9009", b"9999").decode().split("\0")
 
 
 def _is_blank(shape: str) -> bool:
@@ -189,6 +199,13 @@ def _is_blank(shape: str) -> bool:
 
 def _parsed(shape: str, mark: str) -> re.Match[str] | None:
     return _NUMBER[mark].fullmatch(shape.strip()) if len(shape) < 1000 else None
+
+
+def _all_fit(cells: Sequence[str], mark: str) -> bool:
+    with suppress(ValueError):  # most long numbers were printed by a program, in their shortest form
+        cells = list(filter(None, cells))
+        cells = list(compress(cells, map(str.__ne__, cells, map(repr, map(float, cells)))))
+    return all(_fits(cell, mark) for cell in cells)
 
 
 def _fits(cell: str, mark: str) -> bool:

@@ -21,7 +21,6 @@ _DESCRIBING = ("table_info", "table_xinfo", "table_list", "index_list", "index_i
 _ASKING = ("data_version", "user_version", "schema_version", "application_id", "encoding", "page_size", "page_count")
 _QUOTING = re.compile(r"""'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)"?""", re.DOTALL)
 _UNLIMITABLE = r"\b(limit|values|pragma)\b"
-_NO_ROOM = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN)
 
 Value = int | float | str | None
 
@@ -47,7 +46,8 @@ def connect(uri: str, memory: int, *, alone: bool = False) -> sqlite3.Connection
     db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(memory // 16, 10**9))
     if alone:  # before any other statement: the index of a WAL is then built in memory, and not in a file
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-    db.execute(f"PRAGMA hard_heap_limit = {memory * 3 // 4}")
+    # Temp files would sort faster. But one large DISTINCT rewrites them until `max_written` kills the worker.
+    db.executescript(f"PRAGMA hard_heap_limit = {memory * 3 // 4}; PRAGMA temp_store = MEMORY")
     return db
 
 
@@ -58,25 +58,14 @@ class Query:
         self._refused = False
 
     def run(self, db: sqlite3.Connection) -> Rows:
-        deadline = time.monotonic() + self._seconds
         try:
-            try:
-                return self._attempt(db, "FILE", deadline)
-            except sqlite3.OperationalError as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _NO_ROOM:
-                    raise
-            # Sorting through files is twice as fast, but this sort is larger than a file may be.
-            return self._attempt(db, "MEMORY", deadline)
+            with self._guarded(db), closing(db.execute(self._statement())) as cursor:
+                names = [name if "`" in self._sql else name.replace("`", '"') for name, *_ in cursor.description or ()]
+                rows, truncated = self._fetch(cursor)
         except sqlite3.Error as error:
             raise self._explained(error) from None
-
-    def _attempt(self, db: sqlite3.Connection, temp_store: str, deadline: float) -> Rows:
-        db.execute(f"PRAGMA temp_store = {temp_store}")
-        with self._guarded(db, deadline), closing(db.execute(self._statement())) as cursor:
-            if not cursor.description:
-                raise SkillError("sql: send one SELECT statement", "invalid_arguments")
-            names = [name if "`" in self._sql else name.replace("`", '"') for name, *_ in cursor.description]
-            rows, truncated = self._fetch(cursor)
+        if not names:
+            raise SkillError("sql: send one SELECT statement", "invalid_arguments")
         return Rows.model_construct(columns=names, rows=rows, truncated=truncated, notes=[])
 
     def _statement(self) -> str:
@@ -86,7 +75,8 @@ class Query:
         return f"{sql} LIMIT {self._rows + 1}" if sorts else sql
 
     @contextmanager
-    def _guarded(self, db: sqlite3.Connection, deadline: float) -> Iterator[None]:
+    def _guarded(self, db: sqlite3.Connection) -> Iterator[None]:
+        deadline = time.monotonic() + self._seconds
         db.execute("PRAGMA query_only = ON")
         db.set_authorizer(self._authorize)
         db.set_progress_handler(lambda: time.monotonic() > deadline, 2000)

@@ -2,17 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from skillward_plugins import SkillError
 from skillward_plugins.builtin.data.columns import Column, Reading, compare_numbers, compare_spellings, readings_of
 from skillward_plugins.builtin.data.engine import connect, quoted, stamp
 from skillward_plugins.builtin.data.sheets import Format, Sheet
 
-_VALUES_AT_ONCE = 500
+_CELL, _VALUES_AT_ONCE = "nullif(?, '')", 500
 _TICK = 20_000_000  # nanoseconds: two writes this close can leave a file with the same times
 
 
@@ -77,9 +77,9 @@ class Tables:
         columns = [Column(format.decimal, is_text=format.all_text) for _ in sheet.names]
         guess, holds = None, True
         for rows in sheet.batches():
-            cells = list(zip(*rows, strict=True))
-            for column, values in zip(columns, cells, strict=True):
-                column.see(values)
+            cells = list(chain.from_iterable(rows))
+            for at, column in enumerate(columns):
+                column.see(cells[at :: len(columns)])
             if guess is None:
                 guess = self._create(table, sheet.names, readings_of(columns, sheet.delimiter))
             try:
@@ -91,7 +91,7 @@ class Tables:
         if readings != guess or not holds:
             self._create(table, sheet.names, readings)
             for rows in sheet.batches():
-                self._insert(table, readings, zip(*rows, strict=True))
+                self._insert(table, readings, list(chain.from_iterable(rows)))
         for name, reading in zip(sheet.names, readings, strict=True):
             if reading.by_value:
                 self._choose_collation(table, name)
@@ -115,13 +115,16 @@ class Tables:
         self.db.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
         return readings
 
-    def _insert(self, table: str, readings: list[Reading], cells: Iterable[Sequence[str]]) -> None:
-        """Many rows to a statement, which takes half the time of one each."""
-        values = list(chain.from_iterable(zip(*map(Reading.values, readings, cells), strict=True)))
-        row, step = f"({','.join('?' * len(readings))})", max(1, _VALUES_AT_ONCE // len(readings)) * len(readings)
-        for start in range(0, len(values), step):
-            part = values[start : start + step]
-            self.db.execute(f"INSERT INTO {table} VALUES {','.join([row] * (len(part) // len(readings)))}", part)
+    def _insert(self, table: str, readings: list[Reading], cells: list[Any]) -> None:
+        """`cells` are row after row. Many rows go in one statement, which takes half the time of one each."""
+        width = len(readings)
+        for at, reading in enumerate(readings):
+            if reading.needs_converting:
+                cells[at::width] = reading.values(cells[at::width])
+        row, step = f"({','.join([_CELL] * width)})", max(1, _VALUES_AT_ONCE // width)
+        for start in range(0, len(cells), step * width):
+            part = cells[start : start + step * width]
+            self.db.execute(f"INSERT INTO {table} VALUES {','.join([row] * (len(part) // width))}", part)
 
 
 def _undecodable(source: Source, error: UnicodeError) -> SkillError:
