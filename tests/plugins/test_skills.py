@@ -48,7 +48,7 @@ def test_wrong_settings_name_their_place_and_not_their_value(project, config, me
 
 def test_settings_for_a_skill_that_takes_none(project):
     assert "takes no settings" in refusal(
-        project.host({"files": {"config": {"a": 1}}}).call("files_list"), "unavailable"
+        project.host({"memory": {"config": {"a": 1}}}).call("memory_recall"), "unavailable"
     )
 
 
