@@ -130,6 +130,10 @@ class Context:
         self._obey(decision)
         return Path(real)
 
+    def allows(self, path: str | os.PathLike[str], *, write: bool = False) -> bool:
+        """Whether the policy grants an absolute path with no link or `..` in it. For walks: it asks no disk."""
+        return self._start.grant.judge_path(os.fspath(path), write=write).allowed
+
     def run(
         self, argv: Arguments, *, input: str | bytes | None = None, cwd: str | None = None, env: Mapping[str, str] = {}
     ) -> CommandResult:
