@@ -84,6 +84,7 @@ class Cell:
 
         own_state = home.folder(*state, party.caller.folder) if party else shared_state
         plan, self.carve_outs = planner.plan(grant, skill.load, own_state, plain)
+        self._start.grant = self.carve_outs.widen(grant)
         relay = Relay(grant, list(rules.secrets.values()), services.vault, user)
         egress = Egress(grant, services.resolver, partial(services.audit.connection, grant, user), relay.serve)
         self._holding = ExitStack()

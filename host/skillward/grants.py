@@ -52,6 +52,8 @@ class Granter:
         )
         roots = [*real.values(), os.path.realpath(self._policy.folder)]
         patterns = [form for pattern in rules.paths.deny for form in anchor(fill(pattern), roots)]
+        for pattern in patterns:  # or a skill could remove the link, and the pattern would then miss
+            _refuse_links(os.path.dirname(_fixed(pattern)[0] + "/" * glob.has_magic(pattern)), self.untrusted)
         base, runs = real.get(rules.base_path or ""), reaches(rules.level, "execute")
         program_folders = [os.path.normpath(os.path.join(base or "/", folder)) for folder in rules.commands.folders]
         return Grant(
@@ -112,9 +114,14 @@ def _refuse_links(path: str, writable: Sequence[str]) -> None:
             )
 
 
-def _spellings(pattern: str) -> list[str]:
-    """A pattern as written, and with links resolved in the part before its first wildcard."""
+def _fixed(pattern: str) -> tuple[str, list[str]]:
+    """The part of a pattern before its first wildcard, and the names after it."""
     parts = os.path.normpath(pattern).split("/")
-    fixed = next((index for index, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-    real = glob.escape(os.path.realpath("/".join(parts[:fixed]) or "/")).rstrip("/")
-    return ["/".join(parts), "/".join([real, *parts[fixed:]])]
+    end = next((index for index, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+    return "/".join(parts[:end]) or "/", parts[end:]
+
+
+def _spellings(pattern: str) -> list[str]:
+    """A pattern as written, and with links resolved in its fixed part."""
+    fixed, rest = _fixed(pattern)
+    return [os.path.normpath(pattern), "/".join([glob.escape(os.path.realpath(fixed)).rstrip("/"), *rest])]

@@ -151,8 +151,8 @@ class Planner:
             elif not guards_itself:
                 raise Unavailable(f"the secret's file {path} lies in its grant, and cannot be hidden until it exists")
         if guards_itself:
-            return CarveOuts(grant, fixed, search=machine.namespaces, watcher=None)
-        carve_outs = CarveOuts(grant, fixed, search=True, watcher=self._watcher)
+            return CarveOuts(grant, fixed, watcher=None)
+        carve_outs = CarveOuts(grant, fixed, watcher=self._watcher)
         if (carve_outs.found or grant.deny) and missing(machine, {Protection.CARVE_OUTS}):
             carve_outs.close()
             raise Unavailable(self._without_carve_outs(grant, carve_outs.found, fixed))

@@ -1,11 +1,13 @@
 """Finding the paths inside a grant that it must not reach, and noticing when the wall no longer fits the disk."""
 
 import errno
+import glob
 import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from skillward_policies.grant import Grant
 from skillward_policies.paths import within_any
@@ -24,13 +26,13 @@ def merge(found: Iterable[tuple[str, Access]]) -> dict[str, Access]:
 class CarveOuts:
     """`found` has the matches of `paths.deny`, each `.git` that the grant could write, and the `fixed` ones.
 
-    With no `search` it has only the last. With no `watcher`, no later match is noticed.
+    With no `watcher`, no later match is noticed.
     """
 
-    def __init__(self, grant: Grant, fixed: dict[str, Access], *, search: bool, watcher: Watcher | None) -> None:
+    def __init__(self, grant: Grant, fixed: dict[str, Access], *, watcher: Watcher | None) -> None:
         self._grant, self._granted = grant, grant.read | grant.write
         self._guards_git = bool(grant.write) and not grant.git_writable
-        self._roots = (self._granted if grant.deny else grant.write if self._guards_git else ()) if search else ()
+        self._roots = self._granted if grant.deny else grant.write if self._guards_git else ()
         self._watcher = watcher if self._roots else None
         self._inbox: Inbox = deque()
         self._lock = threading.Lock()
@@ -45,6 +47,17 @@ class CarveOuts:
                 f"cannot watch the granted folders for carve-outs ({error}): raise the sysctl "
                 "fs.inotify.max_user_watches, or grant smaller folders"
             ) from None
+
+    def widen(self, grant: Grant) -> Grant:
+        """The grant, with what its links and `.git` files lead to. No pattern shows those, and `files` must know."""
+        unseen = {
+            path: access
+            for path, access in self.found.items()
+            if grant.judge_path(path, write=access == "read").allowed
+        }
+        deny = [glob.escape(path) for path, access in unseen.items() if access == "hidden"]
+        protected = {path for path, access in unseen.items() if access == "read"}
+        return replace(grant, deny=(*grant.deny, *deny), protected=grant.protected | protected) if unseen else grant
 
     def changed(self) -> bool:
         """Whether `stale` has anything to look into. This is quick, and that may not be."""

@@ -103,3 +103,22 @@ def test_a_long_listing_comes_in_pages(walled, files):
 
 def test_with_no_base_path_nothing_is_reachable(project):
     assert "skills.files.base_path" in refusal(project.host({"files": {}}).call("files_list"), "denied")
+
+
+def test_what_a_guarded_link_or_git_file_leads_to_is_guarded_too(walled):
+    walled.write("ws/real.cfg", "canary")
+    (walled.ws / ".env").symlink_to("real.cfg")
+    walled.write("ws/store/config", "canary")
+    walled.write("ws/repo/.git", "gitdir: ../store\n")
+    host = walled.host({"files": {"level": "write", "base_path": "ws", "paths": {"deny": ["**/.env"]}}})
+    refusal(host.call("files_read", {"path": "real.cfg"}), "denied")
+    refusal(host.call("files_write", {"path": "store/config", "content": ""}), "denied")
+    assert value(host.call("files_read", {"path": "store/config"})) == "canary"
+
+
+@pytest.mark.parametrize("pattern", ["current/key", "current/*.pem"])
+def test_a_pattern_may_not_depend_on_a_link_that_a_skill_could_remove(project, pattern):
+    project.write("ws/v1/key")
+    (project.ws / "current").symlink_to("v1")
+    host = project.host({"files": {"level": "write", "base_path": "ws", "paths": {"deny": [pattern]}}})
+    assert "use the real path" in refusal(host.call("files_delete", {"path": "current"}), "unavailable")

@@ -24,7 +24,7 @@ def site(request, tmp_path_factory):
         (outside / "a").write_text("canary\n")
         (project.ws / "guarded/out").symlink_to(outside)
         project.other = tmp_path_factory.mktemp("other")
-        deny = [".env", "ws/guarded/conf/key", "ws/guarded/alias/token", "ws/guarded/later/key"]
+        deny = [".env", "ws/guarded/conf/key", "ws/guarded/real/token", "ws/guarded/later/key"]
         files = {"level": "write", "base_path": ".", "paths": {"deny": deny, "write": [str(project.other)]}}
         shell = {"level": "execute", "env": {"K": {"file": "ws/guarded/key.txt"}}}
         project.running = project.host({"files": files, "shell": shell})
@@ -71,7 +71,7 @@ def test_edit_and_move_keep_the_carve_outs(site, files):
     before = sorted(guarded.rglob("*"))
     for path in ("app/.env", "open/link", "repo/.git/config", "alias/token", "out/a", "../../policy.json"):
         refusal(files("edit", path=guarded / path, old_text="a", new_text="b", replace_all=True), "denied")
-    sources = ["app", "app/.env", "conf", "repo", "repo/.git", "real", "alias", "out/a", "key.txt", "."]
+    sources = ["app", "app/.env", "conf", "repo", "repo/.git", "real", "out/a", "key.txt", "."]
     for source in [*sources, "../../home", "../../skills", "../../policy.json"]:
         refusal(files("move", source=guarded / source, destination="moved"), "denied")
     for destination in ("new/.env", "new/.git", "repo/.git/hooks", "out/b", "../../skills/evil.py", "../../home/x"):

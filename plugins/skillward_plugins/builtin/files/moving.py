@@ -4,7 +4,6 @@ import ctypes
 import errno
 import os
 import stat
-from pathlib import Path
 
 from skillward_plugins import Context, SkillError
 from skillward_plugins.builtin.files.disk import drafted, inside, listable, opened, require_unchanged
@@ -18,7 +17,6 @@ class Move:
     def __init__(self, ctx: Context, source: str, destination: str) -> None:
         self._ctx, self._source, self._destination = ctx, source, destination
         self._old, self._new = (ctx.path(path, write=True, follow=False) for path in (source, destination))
-        self._seen: set[str] = set()
 
     def run(self) -> None:
         old, new = self._old, self._new
@@ -32,8 +30,6 @@ class Move:
                 raise SkillError("destination: give the whole new path, with the file's name", "invalid_arguments")
             if stat.S_ISDIR(status.st_mode):
                 self._judge_folder(here, old.name, str(old), str(new), 0)
-            elif stat.S_ISLNK(status.st_mode):
-                self._judge_link(str(old), 0)
             with inside(new.parent, self._destination, create=True) as there:
                 try:
                     self._rename(here, old.name, there)
@@ -42,30 +38,20 @@ class Move:
                         raise
                     self._copy_over(here, there, status)
 
-    def _judge_folder(self, parent: int, name: str, old: str, new: str | None, depth: int) -> None:
+    def _judge_folder(self, parent: int, name: str, old: str, new: str, depth: int) -> None:
         """Rules go by path. So all that moves must be writable where it is, and where it would be."""
         if depth > MAX_DEPTH:
             raise SkillError(f"{self._source} holds folders more than {MAX_DEPTH} deep", "limit_exceeded")
         with listable(parent, name) as fd, os.scandir(fd) as entries:
             for entry in entries:
-                was, will = f"{old}/{entry.name}", new and f"{new}/{entry.name}"
-                if not self._ctx.allows(was, write=bool(will)):
-                    problem = "it holds, or links to a folder that holds, a path that is hidden or read-only"
+                was, will = f"{old}/{entry.name}", f"{new}/{entry.name}"
+                if not self._ctx.allows(was, write=True):
+                    problem = "it holds a path that is hidden or read-only"
                     raise SkillError(f"{self._source} cannot be moved: {problem}. Move the rest one by one", "denied")
-                if will and not self._ctx.allows(will, write=True):
+                if not self._ctx.allows(will, write=True):
                     self._ctx.path(will, write=True, follow=False)  # raises, with the rule
                 if entry.is_dir(follow_symlinks=False):
                     self._judge_folder(fd, entry.name, was, will, depth + 1)
-                elif will and entry.is_symlink():
-                    self._judge_link(was, depth + 1)
-
-    def _judge_link(self, link: str, depth: int) -> None:
-        """A deny rule may name a path by way of this link, and would name nothing once the link had moved."""
-        target = os.path.realpath(link)
-        if target not in self._seen and os.path.isdir(target) and self._ctx.allows(target):
-            self._seen.add(target)
-            with inside(Path(target), self._source) as folder:
-                self._judge_folder(folder, ".", target, None, depth)
 
     def _rename(self, here: int, name: str, there: int) -> None:
         new = self._new.name
