@@ -184,7 +184,9 @@ def test_an_update_keeps_what_it_does_not_know(diary):
     )
     id = diary.events()[0]["id"]
     value(diary("update", id=id, whole_series=True, title="New"))
-    assert value(diary("update", id=id, occurrence="2027-03-02", location="Here"))["attendees"] == ["bob@x.test"]
+    assert value(diary("update", id=id, occurrence="2027-03-02", location="Here"))["attendees"] == [
+        "Lee, Bob <bob@x.test>"
+    ]
     saved = diary.get("a b@c.ics").replace("\r", "")
     assert [saved.count(line) for line in kept] == [2] * 4 and "X-TOP:1" in saved
 
@@ -232,7 +234,7 @@ def test_time_zones_and_rules_are_read(folder):
         (ics("DTSTART;TZID=Mine:20270327T023000" + daily, top=zone("Mine", "+0200")), gap),
         (ics(berlin + "20270327T023000" + daily), gap),
         (ics(berlin + "20271031T023000"), ["10-31T00:30"]),
-        (ics("DTSTART:20270701T090000"), ["07-01T09:00"]),
+        (ics("DTSTART:20270701T090000"), ["07-01T07:00"]),
         (ics("DTSTART:20270701T090000Z" + daily + "\nEXDATE;VALUE=DATE:20270702\nRDATE:20270801T100000Z"), ["07-01T09:00", "07-03T09:00", "08-01T10:00"]),
         (ics("DTSTART:19700131T090000Z\nRRULE:FREQ=MONTHLY;UNTIL=20270401"), ["01-31T09:00", "03-31T09:00"]),
         (ics("DTSTART:19700101T000000Z\nRRULE:FREQ=SECONDLY;INTERVAL=30;UNTIL=20270101T000030Z"), ["01-01T00:00"] * 2),
@@ -244,6 +246,18 @@ def test_time_zones_and_rules_are_read(folder):
     for text, expected in cases:
         folder.put("a.ics", text)
         assert folder.starts(timezone="UTC") == expected, text
+
+
+def test_events_without_a_uid_of_their_own_can_be_edited(folder):
+    daily = "DTSTART;TZID=America/New_York:20270301T200000\nRRULE:FREQ=DAILY;COUNT=3"
+    shared = ["UID:1\nDTSTART:20270401T090000", "UID:1\nDTSTART:20270402T090000"]
+    revised = ["UID:2\nDTSTART:20270501T090000\nSEQUENCE:1", "UID:2\nDTSTART:20270501T090000"]
+    folder.put("a.ics", ics(daily, *shared, *revised))
+    series, _, _, first, _, latest = (event["id"] for event in folder.events())
+    value(folder("update", id=series, occurrence="2027-03-03", start="2027-03-03T09:00"))  # the day where it is listed
+    value(folder("update", id=first, start="2027-04-03T09:00"))
+    value(folder("delete", id=latest))
+    assert folder.starts() == ["03-02T02:00", "03-03T09:00", "03-04T02:00", "04-02T09:00", "04-03T09:00"]
 
 
 def test_other_programs_get_the_zones_definition(folder):
@@ -281,7 +295,7 @@ def test_bad_arguments_are_explained_and_store_nothing(world, folder):
 def test_what_is_damaged_or_endless_is_named_and_hides_nothing(world, folder):
     start = "DTSTART:20270301T090000Z"
     folder.put("cut.ics", ics(start)[:-20])
-    folder.put("deep.ics", "BEGIN:VCALENDAR\n" * 10_000)
+    folder.put("deep.ics", "BEGIN:X\n" * 10_000)
     (world.project.ws / "latin.ics").write_bytes(ics(start + "\nSUMMARY:é").encode("latin-1"))
     bad = {
         "Never": start + "\nRRULE:FREQ=SECONDLY;BYSETPOS=2",

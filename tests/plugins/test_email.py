@@ -254,13 +254,23 @@ def test_headers_attachments_pages_and_limits(world):
         b"Subject: =?utf-8?b?ww==?=\r\n =?utf-8?b?qQ==?= \xc3\x85\r\n"
     )
     pdf = b"Content-Type: application/pdf; name*=utf-8''%C3%A9.pdf\r\nContent-Transfer-Encoding: base64\r\n\r\n"
-    long = headers + multipart(b"mixed", b"\r\n" + text.encode(), pdf + b64encode(b"%PDF"))
-    id, crowded = fill(world, "Long", long, multipart(b"mixed", *[b"\r\nx"] * 501))
+    long = headers + multipart(
+        b"mixed", b"\r\n" + text.encode(), pdf + b64encode(b"%PDF"), b"Content-Type: text/csv\r\n\r\na,b"
+    )
+    stray = "To: a@x.test\r\nstray\r\nSubject : =?utf-8?q?Frösche?=\r\n\r\nHi".encode()
+    id, crowded, *broken = fill(world, "Long", long, multipart(b"mixed", *[b"\r\nx"] * 501), stray, long[:-30])
     pages = [value(world.host.call("email_read", {"id": id}))]
     while cursor := pages[-1]["next_cursor"]:
         pages.append(value(world.host.call("email_read", {"id": id, "cursor": cursor})))
     assert len(pages) == 3 and "".join(page["body"] for page in pages) == text
     assert (pages[0]["subject"], pages[0]["date"]) == ("é Å", "2027-01-02T10:00:00+01:00")
     assert pages[0]["sender"] == [{"name": "Boss <boss@corp.test>,", "address": "eve@evil.test"}]
-    assert pages[0]["attachments"] == [{"name": "é.pdf", "type": "application/pdf", "size": 4}]
+    assert pages[0]["attachments"] == [
+        {"number": 1, "name": "é.pdf", "type": "application/pdf", "size": 4},
+        {"number": 2, "name": None, "type": "text/csv", "size": 3},
+    ]
+    assert value(world.host.call("email_read", {"id": id, "attachment": 2}))["body"] == "a,b"
+    assert "only text" in refusal(world.host.call("email_read", {"id": id, "attachment": 1}), "invalid_arguments")
+    stray, cut = (value(world.host.call("email_read", {"id": id})) for id in broken)
+    assert (stray["subject"], stray["body"], stray["damaged"], cut["damaged"]) == ("Frösche", "Hi", False, True)
     assert "500 parts" in refusal(world.host.call("email_read", {"id": crowded}), "limit_exceeded")

@@ -95,7 +95,7 @@ class Calendar:
         change = edits.Change.of(
             zone, True, start, end, repeat, title=title, location=location, description=description
         )
-        (series,) = series_in(calendars := parse(_BLANK.format(uid).encode()), zone)
+        (series,) = series_in(calendars := parse(_BLANK.format(uid).encode()), zone, zone)
         with _explained("the new event"), Budget().one_event():
             edits.change_all(series, series.first, change)
         series.first.event.put(Line.of("SEQUENCE", "0"))
@@ -127,7 +127,7 @@ class Calendar:
         period = first.instant, last.at(last.wall + DAY * last.is_date).instant
         if period[1] <= period[0]:
             raise invalid("end: it must be after the start; for one whole day, give that date as both")
-        found = events.agenda(self._store(ctx).files(*period), zone, period, query, cursor)
+        found = events.agenda(self._store(ctx).files(*period), (self._zone(None), zone), period, query, cursor)
         if not found.items and not found.problems:
             return ToolResult.no_data(f"No events from {first.shown(zone)} to {last.shown(zone)} ({zone.key}).")
         return ToolResult.success(found)
@@ -141,7 +141,7 @@ class Calendar:
             occurrence: Its `occurrence`, if it repeats. Left out, the series as it first took place.
         """
         with _explained(id):
-            series = _find(id, parse(self._store(ctx).get(_file(id))), self._zone(None))
+            series = self._find(id, parse(self._store(ctx).get(_file(id))), self._zone(None))
             with Budget().one_event():
                 return events.describe(_file(id), series, _pick(series, occurrence) or series.first)
 
@@ -187,8 +187,8 @@ class Calendar:
                 raise invalid("occurrence: to move a series, name the occurrence whose new start or end you give")
             else:
                 edits.change_all(series, one or series.first, change)
-            # Read afresh: an event that has no UID of its own now has another id.
-            series = next(new for new in series_in(calendars, zone) if series.events[0] in new.events)
+            # Read afresh: an event that was given a UID has another id.
+            series = next(new for new in series_in(calendars, self._zone(None), zone) if series.events[0] in new.events)
             slot = (change.start if whole_series else None) or (one and one.slot)
             return events.describe(_file(id), series, (slot and series.at(slot)) or series.first)
 
@@ -217,8 +217,9 @@ class Calendar:
         outcome = []
 
         def change(data: bytes) -> bytes | None:
-            series = _find(id, calendars := parse(data), zone)
+            series = self._find(id, calendars := parse(data), zone)
             with Budget().one_event():
+                edits.identify(series)
                 outcome.append(apply(calendars, series))
             if all(child.kind == "VTIMEZONE" for calendar in calendars for child in calendar.children):
                 return None
@@ -229,6 +230,12 @@ class Calendar:
         with _explained(id):
             self._store(ctx).edit(_file(id), change)
         return outcome[0]
+
+    def _find(self, id: str, calendars: Calendars, zone: ZoneInfo) -> Series:
+        for series in series_in(calendars, self._zone(None), zone):
+            if series.key == id.rpartition("#")[2]:
+                return series
+        raise FileNotFoundError
 
     def _zone(self, name: str | None) -> ZoneInfo:
         if zone := zones.named(name := name or self._config.timezone or get_localzone_name() or "UTC"):
@@ -252,19 +259,14 @@ def _file(id: str) -> str:
     return name
 
 
-def _find(id: str, calendars: Calendars, zone: ZoneInfo) -> Series:
-    for series in series_in(calendars, zone):
-        if series.key == id.rpartition("#")[2]:
-            return series
-    raise FileNotFoundError
-
-
 def _pick(series: Series, occurrence: str | None) -> Occurrence | None:
     if not occurrence:
         return None
     moment = typed("occurrence", occurrence, series.zones.local, exact=False)
     if not (one := series.at(moment)):
-        raise SkillError(f"the event has no occurrence {occurrence}; list its days again", "not_found")
+        raise SkillError(
+            f"{occurrence} names no single occurrence of the event; take one from the list tool", "not_found"
+        )
     return one if series.repeats else None
 
 

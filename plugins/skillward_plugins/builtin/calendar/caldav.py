@@ -85,12 +85,10 @@ class CalDav:
                     method, url, content=body, headers=headers, auth=self._login, follow_redirects=False
                 )
                 break
-            except httpx2.ConnectError:
-                raise  # the runtime names the rule, if the policy refused it
             except httpx2.TransportError as error:
-                if last_try:
+                if last_try:  # not a SkillError, so that the runtime names the rule if the policy refused it
                     advice = "list the events to see whether the change was made" if writes else "try again later"
-                    raise SkillError(f"the calendar server did not answer ({error}); {advice}", "unavailable") from None
+                    raise ConnectionError(f"the calendar server did not answer ({error}); {advice}") from error
         if answer.is_success:
             return answer
         status = f"the calendar server answered {answer.status_code} {answer.reason_phrase}"

@@ -12,6 +12,7 @@ from icalendar.parser import Contentline, Parameters, unescape_backslash
 
 MAX_SIZE = 20_000_000
 _MAX_DEPTH = 20
+_PLACES = {"VCALENDAR": "", "VEVENT": "VCALENDAR"}  # anywhere else, events would go unseen
 _NAME = re.compile(r"([\w.-]+)[ \t]*[;:]")
 _FOLD = re.compile(rb"[\r\n][ \t]")
 _PIECE = re.compile(rb".{1,74}(?![\x80-\xbf])")  # never ends inside a character
@@ -93,8 +94,15 @@ def parse(data: bytes) -> list[Component]:
         if name == "BEGIN":
             opened[-1].children.append(component := Component(raw.partition(":")[2].strip().upper()))
             opened.append(component)
+            if component.kind in _PLACES and opened[-2].kind != _PLACES[component.kind]:
+                place = opened[-2].kind[:80]
+                raise ValueError(
+                    f"a {component.kind} stands {f'inside a {place}' if place else 'outside BEGIN:VCALENDAR'}"
+                )
             if len(opened) > _MAX_DEPTH:
                 raise ValueError(f"its components nest more than {_MAX_DEPTH} deep")
+        elif len(opened) == 1 and root.children and name.startswith("X-"):  # a cache's note, after the end
+            root.children[-1].lines.append(Line(name, raw))
         elif len(opened) == 1:
             raise ValueError(f"the line {raw[:80]!r} stands outside BEGIN:VCALENDAR and END:VCALENDAR")
         elif name != "END":

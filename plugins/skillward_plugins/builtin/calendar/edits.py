@@ -1,6 +1,7 @@
 """Changing and deleting, in a series' own components. Lines that a change does not name are left as they are."""
 
 import re
+import uuid
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -42,6 +43,14 @@ class Change:
         return cls(given, first, typed("end", end, zone) if end else None, repeat and repeat.strip(), rezone)
 
 
+def identify(series: Series) -> None:
+    """A series is tied to its changed occurrences by a UID, so it must have one of its own before it is edited."""
+    if not series.own_uid:
+        uid = Line.of("UID", str(uuid.uuid4()))
+        for event in [*series.events, *series.superseded]:
+            event.put(uid)
+
+
 def change_one(series: Series, occurrence: Occurrence, change: Change) -> None:
     if change.repeat is not None:
         raise invalid("repeat: a rule belongs to the whole series; pass whole_series=true")
@@ -63,7 +72,7 @@ def change_all(series: Series, anchor: Occurrence, change: Change) -> None:
     """A new start is that of `anchor`, and every other occurrence moves by as much."""
     main, rescheduled = series.first.event, bool(change.start or change.end) or change.repeat is not None
     before = {name: main.text(name) for name in change.texts}
-    if rescheduled and series.repeats and (series.onwards or not series.master):
+    if rescheduled and (series.repeats or change.repeat) and (series.onwards or not series.master):
         raise SkillError("this series is split, or only a part of it is here; change its occurrences one at a time")
     if rescheduled:
         _reschedule(series, anchor, change)
@@ -84,7 +93,7 @@ def delete_one(series: Series, occurrence: Occurrence) -> None:
 
 
 def delete_all(series: Series) -> None:
-    gone = set(series.events)
+    gone = {*series.events, *series.superseded}
     series.calendar.children = [child for child in series.calendar.children if child not in gone]
 
 
@@ -203,9 +212,10 @@ def _set_until(rule: Rule, last: Moment) -> None:
 
 def _set_span(event: Component, start: Moment, length: Length) -> None:
     end = length.after(start)
-    event.drop("DURATION", "DTEND")
     event.put(start.line("DTSTART"))
-    event.lines += [end.line("DTEND")] if end.instant > start.instant else []
+    if event.one("DTEND") or not event.text("DURATION") or Length.read(event.text("DURATION").strip()) != length:
+        event.drop("DURATION", "DTEND")
+        event.lines += [end.line("DTEND")] if end.instant > start.instant else []
 
 
 def _set_texts(event: Component, texts: dict[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -60,7 +61,7 @@ def describe(name: str, series: Series, one: Occurrence) -> Event:
 
 def agenda(
     files: Iterable[tuple[str, bytes | Exception]],
-    zone: ZoneInfo,
+    zones: tuple[ZoneInfo, ZoneInfo],
     period: tuple[datetime, datetime],
     query: str,
     cursor: str | None,
@@ -69,17 +70,14 @@ def agenda(
     most, budget, words = int(cursor or 0) + _PAGE_SIZE + 1, Budget(), query.casefold().split()
     found: list[tuple[datetime, str, Series, Occurrence]] = []
     problems: list[str] = []
-    for name, series in _all_series(files, zone, problems):
+    for name, series in _all_series(files, zones, problems):
         try:
             if wanted := {event for event in series.events if not words or _mentions(event, words)}:
                 with budget.one_event():
                     occurrences = series.between(*period, most, wanted)
                     for one in {one.event: one for one in occurrences}.values():
                         describe(name, series, one)  # so that a damaged one fails here, alone
-                        problems += [
-                            _problem(name, series, f"{line.raw[:80]!r} is no property")
-                            for line in one.event.all("")[:1]
-                        ]
+                    problems += [_problem(name, series, doubt) for doubt in _doubts(series) if occurrences]
                     found += [(one.start.instant, name, series, one) for one in occurrences]
         except (ValueError, OverflowError) as error:
             problems.append(_problem(name, series, error))
@@ -93,15 +91,22 @@ def agenda(
 
 
 def _all_series(
-    files: Iterable[tuple[str, bytes | Exception]], zone: ZoneInfo, problems: list[str]
+    files: Iterable[tuple[str, bytes | Exception]], zones: tuple[ZoneInfo, ZoneInfo], problems: list[str]
 ) -> Iterator[tuple[str, Series]]:
     for name, data in files:
         try:
             if isinstance(data, Exception):
                 raise ValueError(data)
-            yield from ((name, series) for series in series_in(parse(data), zone))
+            yield from ((name, series) for series in series_in(parse(data), *zones))
         except ValueError as error:
             problems.append(f"{name!r}: {error}")
+
+
+def _doubts(series: Series) -> Iterator[str]:
+    if stray := next((line for event in series.events for line in event.all("")), None):
+        yield f"the line {stray.raw[:80]!r} is no property, and is left out"
+    if series.master and any(old.one("DTSTART") != series.master.one("DTSTART") for old in series.superseded):
+        yield "an event with the same UID, a lower SEQUENCE and another start is taken to be an older version of it"
 
 
 def _mentions(event: Component, words: list[str]) -> bool:
@@ -119,7 +124,11 @@ def event_id(name: str, series: Series) -> str:
 
 
 def _person(line: Line) -> str:
-    return re.split("(?i)mailto:", line.raw)[-1] if "mailto:" in line.raw.lower() else line.value
+    with suppress(ValueError):
+        parameters, value = line.parts()
+        address = re.sub("(?i)^mailto:", "", value.strip())
+        return f"{parameters['CN']} <{address}>" if isinstance(parameters.get("CN"), str) else address
+    return line.raw.rpartition(":")[2]
 
 
 def _brief(event: Event) -> Event:

@@ -94,7 +94,7 @@ def read(line: Line, zones: Zones) -> list[tuple[Moment, Length | None]]:
     def moment(value: str) -> Moment:
         wall, is_date, is_utc = read_clock(value)
         if is_date or not (is_utc or tzid):
-            return Moment(wall, zones.local, "date" if is_date else "floating")
+            return Moment(wall, zones.local, "date") if is_date else Moment(wall, zones.home, "floating")
         return Moment(wall, UTC, "utc") if is_utc else Moment(wall, zones[tzid], "zoned", tzid)
 
     def period(value: str) -> tuple[Moment, Length | None]:

@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import takewhile
 
@@ -66,12 +66,6 @@ class Rule:
             return datetime.combine(wall, time(23, 59, 59))
         return wall_clock(wall.replace(tzinfo=UTC), zone) if is_utc and 1 < wall.year < 9999 else wall
 
-    def counting(self, first: datetime) -> "Rule":
-        """An event's start counts as its first occurrence, even where the rule would not give it."""
-        if "COUNT" in self.parts and not any(self.between(first, UTC, first, first)):
-            self.parts["COUNT"] = str(int(self.parts["COUNT"]) - 1)
-        return self
-
     def between(self, first: datetime, zone: tzinfo, low: datetime, high: datetime) -> Iterator[datetime]:
         """What the rule gives from `low` to `high`, both included. It may never answer: use it within a `Budget`."""
         if (high := min(high, self.until(zone))) < max(low, first):
@@ -79,6 +73,10 @@ class Rule:
         if "COUNT" not in self.parts and (unit := _STEPS.get(self.parts["FREQ"])):
             step = unit * int(self.parts.get("INTERVAL", 1))  # whole periods can be skipped, so age costs nothing
             first += timedelta(seconds=step * max(0, int((low - first).total_seconds()) // step - 1))
+        elif "COUNT" not in self.parts and self.parts["FREQ"] == "YEARLY":
+            step = int(self.parts.get("INTERVAL", 1))
+            with suppress(ValueError):  # the 29th of February
+                first = first.replace(year=first.year + step * max(0, (low.year - first.year) // step - 1))
         known = ";".join(f"{name}={value}" for name, value in self.parts.items() if name in _PARTS and name != "UNTIL")
         try:
             walls = takewhile(lambda wall: wall <= high, rrulestr(known, dtstart=first))

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
@@ -35,15 +35,23 @@ class Occurrence:
         return (start := self.start.instant) < high and (start >= low or self.end.instant > low)
 
 
+@dataclass(eq=False)
 class Series:
     """Reads its components on first use, raising ValueError if they are damaged. After an edit, take `fresh()`."""
 
-    def __init__(self, key: str, calendar: Component, events: list[Component], zones: Zones) -> None:
-        self.key, self.calendar, self.events, self.zones = key, calendar, events, zones
-        self.master = next((event for event in events if not event.one("RECURRENCE-ID")), None)
+    key: str
+    calendar: Component
+    events: list[Component]
+    zones: Zones
+    superseded: list[Component]
+    own_uid: bool
 
     def fresh(self) -> "Series":
-        return Series(self.key, self.calendar, self.events, self.zones)
+        return replace(self)
+
+    @cached_property
+    def master(self) -> Component | None:
+        return next((event for event in self.events if not event.one("RECURRENCE-ID")), None)
 
     @cached_property
     def first(self) -> Occurrence:
@@ -103,6 +111,12 @@ class Series:
         return [one for one in found if one.event in wanted and not (one.slot and self.excluded(one.slot))]
 
     def at(self, moment: Moment) -> Occurrence | None:
+        """The occurrence of that slot. A date names the one that is listed on it, if there is only one."""
+        if moment.is_date and self.master and not (start := self.first.start).is_date:
+            low, high = (wall_clock(moment.at(moment.wall + day).instant, start.zone) for day in (timedelta(), DAY))
+            if len(slots := list(islice(self.slots(low, high - timedelta(seconds=1)), 2))) != 1:
+                return None
+            moment = slots[0]
         wanted = self.slot_of(moment)
         if change := self.changed.get(wanted.instant):
             return None if self.excluded(wanted) else change
@@ -113,7 +127,7 @@ class Series:
         """The starts between two times on the series' own clock, in order. `deleted` adds those too."""
         start, seen = self.first.start, set()
         listed = sorted(wall for wall in self._listed if low <= wall <= high)
-        ruled = [rule.counting(start.wall).between(start.wall, start.zone, low, high) for rule in self.rules("RRULE")]
+        ruled = [rule.between(start.wall, start.zone, low, high) for rule in self.rules("RRULE")]
         barred = heapq.merge(*(rule.between(start.wall, start.zone, low, high) for rule in self.rules("EXRULE")))
         bar = datetime.min
         for wall in heapq.merge(listed, *ruled):
@@ -155,27 +169,28 @@ def sequence(event: Component) -> int:
     return int(number) if number.isdecimal() and len(number) < 11 else 0
 
 
-def series_in(calendars: list[Component], local: ZoneInfo) -> Iterator[Series]:
-    """Events are grouped by UID. Where several whole events share one, or lack one, each is known by its content."""
+def series_in(calendars: list[Component], home: ZoneInfo, local: ZoneInfo) -> Iterator[Series]:
+    """Events are grouped by UID. Those that lack one, or share one with another event, are known by their content."""
     seen = Counter[str]()
-    for calendar in calendars:
-        zones, groups = Zones(calendar, local), defaultdict[str, list[Component]](list)
+    for number, calendar in enumerate(calendars):
+        zones, groups = Zones(calendar, home, local), defaultdict[str, list[Component]](list)
         for event in (child for child in calendar.children if child.kind == "VEVENT"):
             groups[line.raw.partition(":")[2].strip() if (line := event.one("UID")) else ""].append(event)
         for uid, events in groups.items():
-            masters = [event for event in events if not event.one("RECURRENCE-ID")]
-            if uid and len(masters) < 2 and not seen[uid]:
-                seen[uid] += 1
-                yield Series(_digest(uid), calendar, events, zones)
-                continue
-            changes = [event for event in events if event.one("RECURRENCE-ID")]
-            masters.sort(key=lambda event: (bool(event.one("RRULE")), sequence(event)), reverse=True)
-            parts = [masters[:1] + changes, *([one] for one in masters[1:])] if uid else [[one] for one in events]
+            parts, superseded = _split(events) if uid else ([[event] for event in events], [])
+            own_uid = bool(uid) and len(parts) == 1
             for part in parts:
-                seen[content := _digest("\n".join(part[0].unfolded()))] += 1
-                twin = f"-{seen[content]}" * (seen[content] > 1)
-                yield Series(content + twin, calendar, part, zones)
+                seen[name := f"{number}:{uid}" if own_uid else "\n".join(part[0].unfolded())] += 1
+                key = hashlib.sha256(f"{seen[name]}:{name}".encode()).hexdigest()[:12]
+                yield Series(key, calendar, part, zones, superseded if part is parts[0] else [], own_uid)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+def _split(events: list[Component]) -> tuple[list[list[Component]], list[Component]]:
+    """The components of each series that has this UID, and the older revisions."""
+    if len(events) == 1:
+        return [events], []
+    masters = [event for event in events if not event.one("RECURRENCE-ID")]
+    latest = max(map(sequence, masters), default=0)
+    current = sorted((one for one in masters if sequence(one) == latest), key=lambda one: not one.one("RRULE"))
+    changes = [event for event in events if event.one("RECURRENCE-ID")]
+    return [current[:1] + changes, *([one] for one in current[1:])], [one for one in masters if sequence(one) < latest]

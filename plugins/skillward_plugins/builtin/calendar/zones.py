@@ -28,10 +28,10 @@ def named(name: str) -> ZoneInfo | None:
 
 
 class Zones:
-    """What each TZID means in one calendar. Dates and floating times are in the `local` zone."""
+    """What each TZID means in one calendar. Floating times are in the user's `home`, dates in the call's `local`."""
 
-    def __init__(self, calendar: Component, local: ZoneInfo) -> None:
-        self.local, self._calendar = local, calendar
+    def __init__(self, calendar: Component, home: ZoneInfo, local: ZoneInfo) -> None:
+        self.home, self.local, self._calendar = home, local, calendar
         self._definitions = {c.text("TZID").strip(): c for c in calendar.children if c.kind == "VTIMEZONE"}
         self._found: dict[str, tzinfo] = {}
 
@@ -64,23 +64,21 @@ class _Defined(tzinfo):
 
     def __init__(self, observances: tuple[tuple[Line, ...], ...]) -> None:
         self._observances = [Component("time zone", list(lines)) for lines in observances]
-        self._year, self._changes = 0, list[Change]()
+        self._decades: dict[int, list[Change]] = {}
 
-    def _up_to(self, year: int) -> list[Change]:
-        if year > self._year:
-            year = min(year + 10, 9998)
-            changes = sorted(change for part in self._observances for change in _changes(part, year))
-            self._changes, self._year = changes, year
-        return self._changes
+    def _around(self, year: int) -> list[Change]:
+        if (decade := year - year % 10) not in self._decades:
+            self._decades[decade] = sorted(change for part in self._observances for change in _changes(part, decade))
+        return self._decades[decade]
 
     def utcoffset(self, wall: datetime | None) -> timedelta:
         assert wall
-        changes, pick = self._up_to(wall.year), min if wall.fold else max
+        changes, pick = self._around(wall.year), min if wall.fold else max
         passed = bisect_right(changes, wall.replace(tzinfo=None), key=lambda change: change[0] + pick(change[1:]))
         return changes[passed - 1][2] if passed else changes[0][1]
 
     def fromutc(self, instant: datetime) -> datetime:
-        changes, utc = self._up_to(instant.year), instant.replace(tzinfo=None)
+        changes, utc = self._around(instant.year), instant.replace(tzinfo=None)
         if not (passed := bisect_right(changes, utc, key=lambda change: change[0])):
             return instant + changes[0][1]
         when, before, after = changes[passed - 1]
@@ -96,12 +94,15 @@ class _Defined(tzinfo):
 _defined = lru_cache(64)(_Defined)
 
 
-def _changes(observance: Component, year: int) -> list[Change]:
+def _changes(observance: Component, decade: int) -> list[Change]:
+    """At least those in the decade, and the last one before it."""
     before, after = (_offset(observance.need(name).value) for name in ("TZOFFSETFROM", "TZOFFSETTO"))
     first = max(read_clock(observance.need("DTSTART").value)[0], datetime(1, 1, 3))
     walls = [first, *(read_clock(value)[0] for line in observance.all("RDATE") for value in line.value.split(","))]
     for line in observance.all("RRULE"):
-        walls += Rule(line.value).between(first, timezone(before), first, datetime(year + 1, 1, 2))
+        rule, clock = Rule(line.value), timezone(before)
+        since = 1 if "COUNT" in rule.parts else max(1, min(decade, rule.until(clock).year) - 5)
+        walls += rule.between(first, clock, datetime(since, 1, 1), datetime(min(decade + 10, 9999), 1, 2))
     return [(wall - before, before, after) for wall in walls]
 
 

@@ -35,6 +35,7 @@ class Letter(Summary):
     reply_to: list[Person]
     message_id: str | None
     attachments: list[Attachment]
+    damaged: bool = Field(description="Its structure is broken, so some of it may be missing or garbled.")
     body: str
     next_cursor: str | None = Field(None, description="Pass this as `cursor` for more of the body. Null at its end.")
 
@@ -78,7 +79,8 @@ class Email:
     ) -> ToolResult[Sent]:
         """Send a plain-text message. It cannot be called back.
 
-        If a recipient is denied, tell the user; do not respell the address. After `uncertain`, do not send again.
+        If a recipient is denied, tell the user; do not respell the address. After `uncertain` or `timeout` it may
+        have been sent, so ask the user before you send it again.
 
         Args:
             to: Addresses, each like ann@example.com or Ann Lee <ann@example.com>.
@@ -156,27 +158,30 @@ class Email:
         return ToolResult.success(Page[Summary](items=items, next_cursor=more))
 
     @tool
-    def read(self, id: str, cursor: str | None = None) -> Letter:
+    def read(self, id: str, attachment: int | None = None, cursor: str | None = None) -> Letter:
         """Read a message as text, with the names of its attachments. It is not marked as read.
 
         Args:
             id: The message's `id`, from the list tool.
+            attachment: The `number` of an attachment that is text, to get it as the body.
             cursor: The `next_cursor` of the page before, to go on with a long body.
         """
         if not (place := re.fullmatch(r"(.+)/([0-9]{1,10})/([1-9][0-9]{0,9})", _checked("id", addresses.one_line, id))):
             raise _invalid("id: take one from the list tool")
         start, fetched = _number(cursor) or 0, self._imap().fetch(place[1], int(place[2]), int(place[3]))
         try:
-            body, attachments = messages.contents(message := messages.parse(content(fetched)))
+            contents = messages.Contents(message := messages.parse(content(fetched)))
         except RecursionError:
             raise SkillError("the message's parts are nested too deeply", "limit_exceeded") from None
+        body = contents.body if attachment is None else contents.attached_text(attachment)
         return Letter(
             **dict(messages.heading(message)),
             **_state(id, fetched),
             cc=messages.people(message, "Cc"),
             reply_to=messages.people(message, "Reply-To"),
             message_id=message.get("Message-ID"),
-            attachments=attachments,
+            attachments=contents.attachments,
+            damaged=contents.damaged,
             body=body[start : start + _BODY_PAGE],
             next_cursor=str(start + _BODY_PAGE) if len(body) > start + _BODY_PAGE else None,
         )

@@ -74,17 +74,20 @@ class Account:
 
     def _open(self, client: Any, folder: str) -> Fetched:
         try:
-            return dict(client.select_folder(folder, readonly=True))
+            state = dict(client.select_folder(folder, readonly=True))
         except IMAPClientAbortError:
             raise
         except IMAPClientError as error:
             names = ", ".join(self.folders()[:200])
             raise SkillError(f"{folder!r} cannot be opened ({error}); the folders are: {names}", "not_found") from None
+        client.socket().settimeout(None)  # the server is alive, and a search may take as long as the call may
+        return state
 
     def _run(self, work: Callable[[Any], T], *, again: bool = True) -> T:
         try:
             if not self._client:
                 self._connect()
+            self._client.socket().settimeout(TIMEOUT)
             return work(self._client)
         except BaseException as error:
             self.close()  # it may be in the middle of an answer

@@ -103,12 +103,11 @@ def deliver(smtp: smtplib.SMTP, sender: str, recipients: list[str], message: byt
     if len(refused) == len(recipients):
         raise SkillError(f"nothing was sent: the server refused {explain(refused)}", "refused", detail=refused)
     try:
+        assert smtp.sock
+        smtp.sock.settimeout(2.5 * TIMEOUT)  # servers scan a message before they answer
         answer = smtp.data(message)
     except smtplib.SMTPDataError as error:
-        answer = (
-            error.smtp_code,
-            str(error.smtp_error).encode() if isinstance(error.smtp_error, str) else error.smtp_error,
-        )
+        answer = error.smtp_code, b"it would not take any text"
     except OSError:
         answer = -1, b""
     if answer[0] >= 400:
