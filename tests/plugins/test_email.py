@@ -232,7 +232,7 @@ def test_bodies_are_readable(world):
         b"Content-Type: text/html; charset=windows-1252\r\n\r\n" + html.encode("cp1252"): (
             "Café\n\nPay here <https://x.test/?a=1&b>,\nnow.\n\n- one\n- two\n\nTea | 2 €\n\nFooter"
         ),
-        b"Content-Type: text/html\r\n\r\n" + b"<div>" * 5000 + b"deep": "deep",
+        b"Content-Type: text/html\r\n\r\n" + b"<div>" * 1500 + b"deep": "deep",
         b"Content-Type: text/plain; charset=ks_c_5601-1987\r\n\r\n" + "똠방".encode("cp949"): "똠방",
         b"Content-Type: text/plain; charset=utf-7\r\n\r\nHi Mom -+Jjo--!": "Hi Mom -☺-!",
         b"Content-Type: text/plain; charset=nonsense\r\n\r\n" + "Grüße".encode(): "Grüße",
@@ -243,6 +243,8 @@ def test_bodies_are_readable(world):
             "See:\n\n--- Enclosed message/rfc822 ---\nSubject: Old\n\ninner"
         ),
     }
+    (deep,) = fill(world, "Deep", b"Content-Type: text/html\r\n\r\n" + b"<div>" * 3000)
+    assert "2000 deep" in refusal(world.host.call("email_read", {"id": deep}), "limit_exceeded")
     for id, expected in zip(fill(world, "Bodies", *bodies), bodies.values(), strict=True):
         assert value(world.host.call("email_read", {"id": id}))["body"] == expected
 

@@ -63,7 +63,7 @@ class Component:
         raise ValueError(f"a {self.kind} has no {name}")
 
     def text(self, name: str) -> str:
-        return unescape_backslash(line.parts()[1]) if (line := self.one(name)) else ""
+        return unescape_backslash(line.parts()[1]).rstrip() if (line := self.one(name)) else ""
 
     def drop(self, *names: str) -> None:
         self.lines = [line for line in self.lines if line.name not in names]

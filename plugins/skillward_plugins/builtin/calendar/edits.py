@@ -213,7 +213,7 @@ def _set_until(rule: Rule, last: Moment) -> None:
 def _set_span(event: Component, start: Moment, length: Length) -> None:
     end = length.after(start)
     event.put(start.line("DTSTART"))
-    if event.one("DTEND") or not event.text("DURATION") or Length.read(event.text("DURATION").strip()) != length:
+    if event.one("DTEND") or not event.text("DURATION") or Length.read(event.text("DURATION")) != length:
         event.drop("DURATION", "DTEND")
         event.lines += [end.line("DTEND")] if end.instant > start.instant else []
 

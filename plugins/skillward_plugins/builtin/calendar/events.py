@@ -73,6 +73,8 @@ def agenda(
     for name, series in _all_series(files, zones, problems):
         try:
             if wanted := {event for event in series.events if not words or _mentions(event, words)}:
+                if budget.exhausted and series.repeats:
+                    raise ValueError("it was left out, since the rules before it took too long; narrow the query")
                 with budget.one_event():
                     occurrences = series.between(*period, most, wanted)
                     for one in {one.event: one for one in occurrences}.values():

@@ -15,7 +15,7 @@ from skillward_plugins.builtin.calendar.rules import read_clock, spell_clock, wa
 from skillward_plugins.builtin.calendar.zones import Zones
 
 DAY = timedelta(days=1)
-_TYPED = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
+_TYPED = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,15 @@ def span(event: Component, zones: Zones) -> tuple[Moment, Length]:
     )
     if event.text("DTEND"):
         return start, Length.between(start, read_one(event, "DTEND", zones))
-    return start, Length.read(duration) if (duration := event.text("DURATION").strip()) else Length()
+    return start, Length.read(duration) if (duration := event.text("DURATION")) else Length()
 
 
 def typed(name: str, text: str, zone: ZoneInfo, *, exact: bool = True) -> Moment:
     """The argument of that name. If `exact`, a time that the zone's clocks skip or repeat is refused."""
     try:
-        if not _TYPED.fullmatch(text := text.strip().upper()) or not "1000" <= text < "9000":
+        if not _TYPED.fullmatch(text := text.strip()) or not "1000" <= text < "9000":
             raise ValueError
-        given = datetime.fromisoformat(text).replace(microsecond=0)
+        given = datetime.fromisoformat(text.upper()).replace(microsecond=0)
     except ValueError:
         forms = "a date such as 2027-03-01, or a time such as 2027-03-01T14:30 or 2027-03-01T14:30+01:00"
         raise invalid(f"{name}: {text[:80]!r} is not {forms}") from None

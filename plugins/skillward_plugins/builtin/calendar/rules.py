@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import takewhile
+from time import process_time
 
 from dateutil.rrule import rrulestr
 
@@ -96,20 +97,27 @@ class Budget:
     """Processor time for each event of one call. dateutil looks for a rule's next date without limit."""
 
     def __init__(self) -> None:
-        self._seconds = 1.0
+        self._left = 3.0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._left < -3
 
     @contextmanager
     def one_event(self) -> Iterator[None]:
+        """Each gets a third of what is left, so that many costly events do not keep the rest from being listed."""
         signal.signal(signal.SIGVTALRM, self._interrupt)
+        began = process_time()
         try:
             try:
-                signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds)
+                signal.setitimer(signal.ITIMER_VIRTUAL, max(self._left / 3, 0.01))
                 yield
             finally:
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         except _Spent:
-            self._seconds = max(self._seconds / 4, 0.05)  # so that many such events do not use the call up
             raise ValueError("its rule takes too long to work out: it matches no date, or far too many") from None
+        finally:
+            self._left -= process_time() - began
 
     @staticmethod
     def _interrupt(*_: object) -> None:

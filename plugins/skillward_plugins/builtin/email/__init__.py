@@ -152,7 +152,7 @@ class Email:
         items = []
         for uid, fetched in found[:limit]:
             heading = messages.heading(messages.parse(content(fetched), headers_only=True))
-            del heading.to[_PEOPLE_LISTED:]
+            del heading.sender[_PEOPLE_LISTED:], heading.to[_PEOPLE_LISTED:]
             items.append(Summary(**dict(heading), **_state(f"{folder}/{validity}/{uid}", fetched)))
         more = str(found[limit - 1][0]) if len(found) > limit else None
         return ToolResult.success(Page[Summary](items=items, next_cursor=more))
@@ -173,6 +173,8 @@ class Email:
             contents = messages.Contents(message := messages.parse(content(fetched)))
         except RecursionError:
             raise SkillError("the message's parts are nested too deeply", "limit_exceeded") from None
+        except (TypeError, ValueError) as error:
+            raise SkillError(f"the message cannot be read: a part's name or type is malformed ({error})") from None
         body = contents.body if attachment is None else contents.attached_text(attachment)
         return Letter(
             **dict(messages.heading(message)),

@@ -1,9 +1,13 @@
-"""The text that a person sees in an HTML message. Nothing is fetched, and no tree is built, so depth is free."""
+"""The text that a person sees in an HTML message. Nothing is fetched, and no tree is built."""
 
 import re
 
 from lxml import etree
 
+from skillward_plugins import SkillError
+
+_MAX_DEPTH = 2000  # the parser searches every open element for each stray end tag
+_CHUNK = 65536
 _UNSEEN = ("script", "style", "title", "template")
 _PARAGRAPHS = ("p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "ul", "ol", "hr")
 _LINES = ("div", "tr", "li", "dt", "dd", "section", "article", "header", "footer", "center", "address", "caption")
@@ -15,10 +19,13 @@ class _Reader:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._links: list[tuple[str, int]] = []
-        self._hidden = self._verbatim = self._breaks = 0
+        self._depth = self._hidden = self._verbatim = self._breaks = 0
         self._gap = ""
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise SkillError(f"the message's HTML nests more than {_MAX_DEPTH} deep", "limit_exceeded")
         if self._hidden or tag in _UNSEEN or "hidden" in attributes or _HIDDEN.search(attributes.get("style", "")):
             self._hidden += 1
             return
@@ -36,6 +43,7 @@ class _Reader:
             self._links.append((attributes.get("href", "").strip(), len(self._pieces)))
 
     def end(self, tag: str) -> None:
+        self._depth -= 1
         if self._hidden:
             self._hidden -= 1
             return
@@ -74,5 +82,7 @@ class _Reader:
 def readable(html: str) -> str:
     parser = etree.HTMLParser(target=_Reader(), encoding="utf-8", huge_tree=True)
     # The parser would drop what a mailing list has added after the end of the document.
-    parser.feed(re.sub(r"(?i)</(?:body|html)\s*>", "", html).encode(errors="replace") or b" ")
+    data = re.sub(r"(?i)</(?:body|html)\s*>", "", html).encode(errors="replace") or b" "
+    for start in range(0, len(data), _CHUNK):  # a refusal takes effect only between two feeds
+        parser.feed(data[start : start + _CHUNK])
     return str(parser.close())

@@ -91,7 +91,7 @@ def heading(message: Message) -> Heading:
 def people(message: Message, header: str) -> list[Person]:
     """Names are decoded after the list is split, so that a name cannot pass for an address."""
     found = []
-    for value in message.get_all(header, []):
+    for value in message.get_all(header, [])[:5]:  # there should be one
         pairs = []
         with suppress(RecursionError):
             pairs = [pair for pair in getaddresses([value]) if any(pair)]
