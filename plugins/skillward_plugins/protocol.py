@@ -1,5 +1,6 @@
 """Every message between the host and a worker. The host checks each answer against these types."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -11,7 +12,10 @@ from skillward_sandbox.frames import Message
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal
 HEALTH = "(health)"  # in place of a tool's name: the skill's own check
+MAX_FILES = 100  # in one result
 
+FileName = Annotated[str, Meta(max_length=1000)]
+MimeType = Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
 Kind = Literal["builtin", "package", "path"]
 
 
@@ -73,6 +77,14 @@ class Call(Message):
     tool: str
     arguments: dict[str, Any]
     caller: Caller
+    files: Mapping[str, tuple[str, bytes, str]] | None = None  # those that the arguments name: name, data and type
+
+
+class Reply(Message):
+    """To an `Ask`."""
+
+    value: Any
+    error: tuple[str, str] | None  # its code and message
 
 
 class Cancel(Message):
@@ -83,6 +95,7 @@ class Json(Message):
     value: bytes
     text: str | None = None
     empty: bool = False
+    files: Annotated[tuple[tuple[FileName, bytes, MimeType], ...], Meta(max_length=MAX_FILES)] = ()
 
 
 class Text(Message):
@@ -91,8 +104,9 @@ class Text(Message):
 
 class Binary(Message):
     value: bytes
-    mime_type: Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}/[\w.+-]{1,128}\Z")]
+    mime_type: MimeType
     text: str | None = None
+    name: FileName | None = None  # a file or an image has one; plain bytes have none
 
 
 class Failure(Message):
@@ -111,14 +125,32 @@ class Progress(Message):
     message: Annotated[str, Meta(max_length=1000)]
 
 
+class Ask(Message):
+    """A call to one of the application's tools. Each call has at most one open."""
+
+    final: ClassVar[bool] = False
+    tool: Annotated[str, Meta(max_length=100)]
+    arguments: bytes  # JSON
+
+
+class Remembering(Message):
+    """From now on the skill holds something that a restart would lose."""
+
+    final: ClassVar[bool] = False
+
+
 class Stopped(Message):
     """The answer to `Cancel`. Unless it is `clean`, something that the call started may still run."""
 
     clean: bool
 
 
-Request = Describe | Start | Call | Cancel
-Answer = Json | Text | Binary | Failure | Progress | Stopped
+Request = Describe | Start | Call | Reply | Cancel
+Answer = Json | Text | Binary | Failure | Progress | Ask | Remembering | Stopped
+
+
+def big_integer(code: int, digits: memoryview) -> int:
+    return int(bytes(digits), 16)
 
 
 class HttpRequest(Struct, frozen=True, array_like=True):
