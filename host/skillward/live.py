@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -16,6 +17,7 @@ from skillward.bindings import Bindings
 from skillward.calls import CallPath
 from skillward.catalog import build_catalog
 from skillward.cell import Services
+from skillward.clock import Clock
 from skillward.discovery import Discovery, LastGood
 from skillward.home import Home
 from skillward.installing.store import Store
@@ -27,6 +29,7 @@ from skillward.quotas import Quotas
 from skillward.routes import Router
 from skillward.runner import LocalRunner
 from skillward.sources import find_sources
+from skillward.toolsets import Toolsets
 from skillward.vault import SecretCallback, Vault
 from skillward.watching import Watch
 from skillward_plugins.protocol import Source
@@ -52,8 +55,9 @@ class Live:
         installed: bool,
         watch: bool,
         roles: RolesCallback | None,
+        approve: Approver | None,
     ) -> None:
-        self.policy, self.home, self._roles = policy, home, roles
+        self.policy, self.home, self._roles, self.approve = policy, home, roles, approve
         self.error: str | None = None
         self.listeners: list[Callable[[], object]] = []
         self._installed, self._store = installed, Store(home)
@@ -61,17 +65,21 @@ class Live:
         self._lock = threading.RLock()
         self._closed = False
         self._seen = self._marks(policy)
+        self._toolsets, vault = Toolsets(watch), Vault(policy, secrets)
+        audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
+        planner = Planner(policy, home, [], self._launchers)
+        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
         try:
             self._store.sweep()
             self._sources, planner, router = self._load(policy, ())
-            vault = Vault(policy, secrets)
-            audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
         except BaseException:
             self._launchers.close()
+            audit.close()
             raise
-        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
+        self.services = replace(self.services, planner=planner)
         self._runner = LocalRunner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
+        self.path.clock = Clock(self)
         self._watch: Watch | None = None
         if watch:
             self.path.outdated, self.path.refresh = self._outdated, self._refresh
@@ -137,7 +145,9 @@ class Live:
     def close(self) -> None:
         if self._watch:
             self._watch.stop()
+        self.path.clock.stop()
         self._closed = True
+        self._toolsets.stop()
         self._runner.close()
         self.services.audit.close()
         self.path.ledger.close()
@@ -148,29 +158,34 @@ class Live:
         self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
         self.path.runner = self._runner = LocalRunner(self.services)
         self.path.quotas = Quotas(self.path.ledger, str(self.policy.file))
+        self.path.clock = Clock(self)
         self.path.conversations.after_fork()
         self.services.vault.after_fork()
+        self._toolsets.after_fork(self.services)
         self._watch = None  # its thread is gone. The first call starts another, since most forks never make one
 
     def _load(self, policy: Policy, known: Iterable[str]) -> tuple[list[Source], Planner, Router]:
-        sources = find_sources(policy, self._store, installed=self._installed)
+        sources = find_sources(policy, self.home, installed=self._installed)
         planner = Planner(policy, self.home, sources, self._launchers)
         discovery = Discovery(planner, self.home, self._last_good)
-        skills = build_catalog(policy, sources, discovery, Bindings(policy, self.home), known)
+        survey = partial(self._toolsets.survey, replace(self.services, planner=planner), str(policy.file))
+        skills = build_catalog(policy, sources, discovery, Bindings(policy, self.home), survey, known)
         return sources, planner, Router(policy, skills)
 
     def _swap_in(self, policy: Policy, before: Router) -> None:
-        self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         self.services.vault.learn(policy)
+        self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         router.add(function.under(policy) for function in self.path.application.functions.values())
         self.services = replace(self.services, planner=planner, max_idle_workers=policy.conversations.max_idle_workers)
         self._runner.services = self.services
         self.policy, self.path.router = policy, router
         self._runner.keep_only(router.identities())
-        told = {(skill.name, note) for skill in before.skills for note in (skill.error, *skill.notes)}
-        for skill in router.skills:
+        if self._watch:
+            self.path.clock.start()
+        told = {(skill.name, note) for skill in before.skills if skill.key for note in (skill.error, *skill.notes)}
+        for skill in (skill for skill in router.skills if skill.key):
             for note in filter(None, (skill.error, *skill.notes)):
-                if (skill.name, note) not in told and skill.key:
+                if (skill.name, note) not in told:
                     _log.warning("%s: %s", skill.name, as_text(note))
 
     def _marks(self, policy: Policy) -> dict[str, object]:
@@ -192,6 +207,8 @@ class Live:
 
     def _start_watching(self) -> None:
         self._watch = Watch(self._watched, self.reload)
+        self.path.clock.start()
+        self._toolsets.watch(self.reload)
 
     def _watched(self) -> tuple[list[str], list[str]]:
         """Files and folders whose own entries matter; and folders where all that lies beneath does."""
