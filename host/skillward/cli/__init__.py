@@ -11,6 +11,7 @@ from skillward.cli import (
     policy,
     revising,
     running,
+    servers,
     serving,
     skills,
     watching,
@@ -34,7 +35,7 @@ def main(context: click.Context, path: str | None) -> None:
 for command in (
     *(running.call, serving.serve, serving.config),
     *(skills.list_skills, skills.show, revising.enable, revising.disable),
-    *(policy.policy, machine.doctor),
+    *(policy.policy, machine.doctor, servers.mcp),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
     *(authoring.new, authoring.logs),
     *(audit.audit, watching.stats, watching.errors, monitor.monitor),
