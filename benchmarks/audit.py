@@ -28,7 +28,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "/skills/shop.py", line 
 def fill(folder, count):
     """Through the host's own writer: 40 tools, 1,000 users, 2% denials, 1% exceptions. One user made 20 calls."""
     chance, began = random.Random(1), time.monotonic()
-    log = AuditLog(Home(folder), Vault(Policy(), None))
+    log = AuditLog(Home(folder), None, Vault(Policy(), None))
     log.adopt(Policy())
     for number in range(count):
         user = f"user{chance.randrange(1000)}" if number % (count // 20) else "rare"

@@ -109,7 +109,7 @@ def test_size_is_bounded_and_only_the_bound_may_delete(home):
 
 def test_a_policy_that_chose_no_size_does_not_cut_a_log_that_another_wants_large(home):
     def open_with(policy):
-        with closing(AuditLog(home, Vault(policy, None))) as log:
+        with closing(AuditLog(home, None, Vault(policy, None))) as log:
             log.adopt(policy)
 
     open_with(Policy(audit={"max_size": "5GB"}))

@@ -27,8 +27,9 @@ _now = datetime.now
 class AuditLog:
     """Its methods raise OSError unless the whole record was written. Until it adopts a policy, it deletes nothing."""
 
-    def __init__(self, home: Home, vault: Vault) -> None:
+    def __init__(self, home: Home, policy_file: str | None, vault: Vault) -> None:
         self._vault, self._writer, self._trail = vault, Writer(home), PolicyTrail(home)
+        self._policy_file = policy_file
         self._policy: Policy | None = None
         # Asked before a call that has no start record.
         self.ready: Callable[[], None] = self._writer.ready
@@ -111,11 +112,11 @@ class AuditLog:
         record.rule = shorten(rule, MAX_TEXT, mask) or None
         if want:
             record.want = shorten(want[0], MAX_TEXT, mask), shorten(want[1], MAX_TEXT, mask)
-            record.policy = str(self._policy.file) if self._policy and self._policy.file else None
+            record.policy = self._policy_file
 
     def _record_changes(self, policy: Policy, write: Callable[[bytes], None]) -> None:
         with self._trail.changes(policy) as changes:
             if changes:
                 record = self._plain("policy", None, "ok", f"{policy.label} changed: {', '.join(changes)}", changes)
-                record.policy = str(policy.file) if policy.file else None
+                record.policy = self._policy_file
                 write(encode(record))

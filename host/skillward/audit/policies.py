@@ -10,6 +10,8 @@ import msgspec
 from skillward.home import Home, digest, write_whole
 from skillward_policies.model import Policy
 
+_PRIVATE = {"config", "env", "mcp"}  # people write passwords there, whatever the docs say
+
 
 class _Seen(msgspec.Struct):
     version: Literal[1]
@@ -51,8 +53,7 @@ class PolicyTrail:
         """Each key that differs, with its new value or None. They count as seen unless the block raises."""
         values = dict(_flat(policy.model_dump(mode="json", exclude_unset=True, by_alias=True)))
         keys = {".".join(path): digest(value) for path, value in values.items()}
-        # People write passwords into a skill's settings and environment, whatever the docs say.
-        shown = {".".join(p): "[not shown]" if {"config", "env"} & set(p) else value for p, value in values.items()}
+        shown = {".".join(p): "[not shown]" if _PRIVATE & set(p) else value for p, value in values.items()}
         now, name = _Seen(1, keys, chosen_size(policy)), digest(str(policy.file)) if policy.file else "in-code"
         stored = _seen(file := self._home.folder(self._home.audit_folder.name, "policies") / name)
         last = stored.keys if stored and policy.file else self._last

@@ -145,7 +145,7 @@ class Installer:
     def _recorded(self, event: str, name: str, message: str) -> Iterator[None]:
         """The change is not made unless the audit log can be written. This deletes nothing from the log."""
         began, outcome, detail = monotonic(), "failed", {"package": name, "uid": os.getuid()}
-        with closing(AuditLog(self._home, Vault(self._policy, None))) as audit:
+        with closing(AuditLog(self._home, None, Vault(self._policy, None))) as audit:
             try:
                 audit.ready()
             except OSError as error:
