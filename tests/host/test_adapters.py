@@ -290,7 +290,7 @@ def test_pydantic_ai(project, chat, loop):
     assert all(part.outcome == "failed" and "not valid JSON" in part.content for part in parts[7:])
     assert audited(project, chat)[7:] == [("list_add", "invalid_arguments")] * 3
 
-    wrapped = Agent(pydantic_model([("my_list_show", {})]), toolsets=[Toolset(chat).prefixed("my")])
+    wrapped = Agent(pydantic_model([("my_list_show", {})]), toolsets=[Toolset(chat), Toolset(chat).prefixed("my")])
     assert returns(wrapped.run_sync("Go."))[0].content == "milk egg egg"
 
 

@@ -41,8 +41,8 @@ class Toolset(Adapter, AbstractToolset[Any]):
     """A conversation's tools and instructions. A call that waits for approval is deferred; see `outcomes`."""
 
     @property
-    def id(self) -> str:
-        return "skillward"
+    def id(self) -> str | None:
+        return None  # so that an agent can have several
 
     async def get_instructions(self, ctx: RunContext[Any]) -> str | None:
         return await asyncio.to_thread(self.chat.instructions) or None
