@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from skillward.calls import CallPath
-from skillward.result import Result
+from skillward.result import Result, failed
 from skillward.ticket import Ticket
 from skillward.waiting import finish
 
@@ -31,8 +31,8 @@ def run(path: CallPath, tickets: Sequence[Ticket]) -> list[Result]:
 
     # The threads are waited for last, so that an interrupted batch is cancelled first.
     with ThreadPoolExecutor(MAX_AT_ONCE, "skillward") as threads, _cancellable(tickets):
-        results = []
-        for first, *others in _stages(path, tickets):
+        results: list[Result] = []
+        for first, *others in _in_turn(path, tickets, results):
             futures = [threads.submit(copy_context().run, call, ticket) for ticket in others]
             results += [call(first), *(future.result() for future in futures)]
         return results
@@ -47,7 +47,23 @@ async def arun(path: CallPath, tickets: Sequence[Ticket]) -> list[Result]:
             return await path.call(ticket)
 
     with _cancellable(tickets):
-        return [result for stage in _stages(path, tickets) for result in await asyncio.gather(*map(call, stage))]
+        results: list[Result] = []
+        for stage in _in_turn(path, tickets, results):
+            results += await asyncio.gather(*map(call, stage))
+        return results
+
+
+def held_back() -> Result:
+    return failed("held_back", "it did not run, since a call before it waits for approval; make it again after that")
+
+
+def _in_turn(path: CallPath, tickets: Sequence[Ticket], results: list[Result]) -> Iterator[list[Ticket]]:
+    """The stages, as `results` grows. No call overtakes a sequential one that waits for approval."""
+    for stage in _stages(path, tickets):
+        yield stage
+        if results[-1].approval and (route := stage[-1].route) and route.tool.execution == "sequential":
+            for ticket in tickets[len(results) :]:
+                ticket.refusal = held_back()
 
 
 @contextmanager

@@ -135,6 +135,8 @@ class CallPath:
             raise _Refused(
                 failed("denied", decision.explain(route.key, router.label), rule=decision.rule, want=decision.want)
             )
+        if ticket.refusal:
+            raise _Refused(ticket.refusal)
         ticket.arguments = _named(arguments)
         return route
 

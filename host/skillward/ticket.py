@@ -35,6 +35,7 @@ class Ticket:
     key: str | None = None  # for idempotency
     approval: str | None = None  # the id of a waiting approval that this call answers
     via: str | None = None  # the skill that makes this call
+    refusal: Result | None = None  # why it must not run, although it is allowed
     deadline = float("inf")
     # What the path and the runner add:
     route: "Route | None" = None
