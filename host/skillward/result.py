@@ -12,7 +12,7 @@ from skillward_policies.masking import Mask
 
 CODES = (
     *("not_found", "invalid_arguments", "denied", "rate_limited", "timeout", "limit_exceeded", "crashed"),
-    *("cancelled", "unavailable", "approval_required", "interrupted", "in_progress", "tool_error"),
+    *("cancelled", "unavailable", "approval_required", "interrupted", "in_progress", "held_back", "tool_error"),
 )
 
 
