@@ -201,9 +201,8 @@ class CallPath:
             ticket.arguments, ticket.claim = _frozen(ticket.arguments), ticket.claim or self.receipts.claim()
             assert ticket.claim
             raise _Refused(ticket.claim.defer(ticket))
-        self.audit.event(
-            "approval", party.caller.user, "ok" if answer is True else "denied", None, ticket.name, route.key
-        )
+        outcome = "ok" if answer is True else "denied"
+        self.audit.event("approval", party.caller.user, outcome, None, ticket.name, route.key, rule=route.decision.rule)
         if answer is not True:
             raise self._not_approved(route, "it was not given")
         if self.outdated():

@@ -72,6 +72,7 @@ class Live:
         try:
             self._store.sweep()
             self._sources, planner, router = self._load(policy, ())
+            audit.adopt(policy)
         except BaseException:
             self._launchers.close()
             audit.close()
@@ -178,6 +179,7 @@ class Live:
         router.add(function.under(policy) for function in self.path.application.functions.values())
         self.services = replace(self.services, planner=planner, max_idle_workers=policy.conversations.max_idle_workers)
         self._runner.services = self.services
+        self.services.audit.adopt(policy)
         self.policy, self.path.router = policy, router
         self._runner.keep_only(router.identities())
         if self._watch:
@@ -206,7 +208,7 @@ class Live:
                 self._start_watching()
 
     def _start_watching(self) -> None:
-        self._watch = Watch(self._watched, self.reload)
+        self._watch = Watch(self._watched, self.reload, settled=str(self._store.links))
         self.path.clock.start()
         self._toolsets.watch(self.reload)
 

@@ -12,10 +12,15 @@ _QUIET = 30  # milliseconds with no further change, so that a file is not read i
 
 
 class Watch:
-    """`paths` gives those whose own entries matter, and those where all that lies beneath does."""
+    """`paths` gives those whose own entries matter, and those where all that lies beneath does.
 
-    def __init__(self, paths: Callable[[], tuple[list[str], list[str]]], on_change: Callable[[], object]) -> None:
-        self._paths, self._on_change = paths, on_change
+    The parent of `settled` is not watched for its sake: that holds the audit log, and each call would wake us.
+    """
+
+    def __init__(
+        self, paths: Callable[[], tuple[list[str], list[str]]], on_change: Callable[[], object], settled: str
+    ) -> None:
+        self._paths, self._on_change, self._settled = paths, on_change, settled
         self._stopped = threading.Event()
         self._seen = self._survey()
         self._thread = threading.Thread(target=self._run, name="skillward", daemon=True)
@@ -32,7 +37,8 @@ class Watch:
         files = {*shallow, *(file for file in files_in(deep) if "/__pycache__/" not in file)}
         entries = {entry.path for folder in filter(os.path.isdir, shallow) for entry in list(os.scandir(folder))}
         # A new folder among the plugins may be about to get its SKILL.md or __init__.py.
-        folders = {*map(os.path.dirname, map(os.path.realpath, files)), *shallow, *filter(_is_real_folder, entries)}
+        parents = map(os.path.dirname, map(os.path.realpath, files - {self._settled}))
+        folders = {*parents, *shallow, *filter(_is_real_folder, entries)}
         marks = [f"{path}/{name}" for path in entries for name in ("__init__.py", "SKILL.md", "skill.md")]
         named = [path for path in entries if path.endswith(".py") or os.path.islink(path)]
         return frozenset(filter(os.path.isdir, folders)), stamp(

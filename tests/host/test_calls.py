@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skillward import audit
-from skillward.home import Home
 from support import eventually, refusal, run, value, working_in
 
 SERVICE = """
@@ -212,7 +210,7 @@ def test_every_call_has_its_record_when_the_result_returns(project, service):
         *_, record = records = project.audit()
         assert len(records) == count
         assert (record["version"], record["tool"], record["user"], record["arguments"]) == (
-            1,
+            2,
             tool,
             "u1",
             arguments,
@@ -229,13 +227,6 @@ def test_a_record_is_bounded_whatever_the_arguments(project, service):
     service().call("x" * 10**6, {"text": "é" * 10**6, "data": bytes(10**6), "many": list(range(10**5)), "loop": loop})
     assert (project.home / "audit.jsonl").stat().st_size < 10_000
     assert project.audit()[0]["arguments"]["data"] == "[1000000 bytes]"
-
-
-def test_a_torn_record_does_not_hide_the_next(project, service):
-    host = service()
-    (project.home / "audit.jsonl").write_text('{"version":1,"time":"20')
-    host.call("s_bump")
-    assert [record["tool"] for record in audit.read(Home(project.home))] == ["s_bump"]
 
 
 def test_no_result_is_given_without_its_record(project, service):

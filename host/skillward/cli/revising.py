@@ -94,8 +94,8 @@ def learn(path: str | None, skills: tuple[str, ...], since: str | None, yes: boo
 
     Read the diff: a denial may have been right. A call stops at its first denial, so it can take a few rounds.
     """
-    from skillward import audit, learning
-    from skillward.home import Home
+    from skillward import learning
+    from skillward.audit import Filter, History
     from skillward.host import find_policy
     from skillward_policies.loading import nearest
     from skillward_policies.units import parse_duration
@@ -105,7 +105,7 @@ def learn(path: str | None, skills: tuple[str, ...], since: str | None, yes: boo
         for name in sorted(set(skills) - policy.skills.keys()):
             raise Refusal(f"{policy.label} has no skill {name!r}; {nearest(name, policy.skills)}")
         start = datetime.now(UTC) - timedelta(seconds=parse_duration(since)) if since else None
-        changes = learning.learn(policy, audit.read(Home()), skills, start)
+        changes = learning.learn(policy, History().records(Filter(outcome="denied", since=start)), skills)
         revision = revise(policy, changes)
         say(revision.diff() if changes else "No recorded denial is left that a rule would allow.", err=as_json)
         if written := bool(changes) and agrees("Write these rules?", yes):
