@@ -1,16 +1,12 @@
 """Warm calls, with policy, timeout and audit on, beside an unconfined pebble pool with a timeout."""
 
-import argparse
 import asyncio
-import json
-import tempfile
+import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pebble
-from rounds import PLUGIN, compare, in_turn
-
-from skillward import Host
+from rounds import ADD, in_turn
 
 CALLERS = 32
 
@@ -40,7 +36,7 @@ def in_tasks(tasks):
 
 
 def cases(host, pool):
-    """Each is a name, a way to drive calls, how many make a round, our call, and the peer's."""
+    """Each is a name, a way to drive calls, how many make a round, the target, our call, and the peer's."""
 
     def sync(tool, function, expected, **arguments):
         def ours():
@@ -58,10 +54,10 @@ def cases(host, pool):
         assert await asyncio.wrap_future(pool.schedule(add, (1, 2), timeout=30)) == 3
 
     small = sync("bench_add", add, 3, a=1, b=2)
-    yield "Small call", in_turn, 1600, *small
-    yield "Small call, async", in_tasks(1), 1600, ours, peer
-    yield f"{CALLERS} threads", in_threads, 3200, *small
-    yield f"{CALLERS} tasks", in_tasks(CALLERS), 3200, ours, peer
+    yield "Small call", in_turn, 2000, 0.4, *small
+    yield "Small call, async", in_tasks(1), 2000, 0.4, ours, peer
+    yield f"{CALLERS} threads", in_threads, 20_000, 0.5, *small
+    yield f"{CALLERS} tasks", in_tasks(CALLERS), 20_000, 0.5, ours, peer
     for megabytes, count in ((1, 40), (10, 4)):
         for kind, tool, unit in (
             ("bytes", "data", b"abcd"),
@@ -73,24 +69,44 @@ def cases(host, pool):
                 f"{megabytes} MB of {kind}",
                 in_turn,
                 count,
+                0.5,
                 *sync(f"bench_{tool}", echo, value, value=value),
             )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--no-namespaces", action="store_true")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temp, pebble.ProcessPool(max_workers=2) as pool:
-        (plugin := Path(temp, "bench.py")).write_text(PLUGIN)
-        rules = {"plugins": [plugin.name], "skills": {"bench": {}}, "wall": {"namespaces": not options.no_namespaces}}
-        (policy := Path(temp, "policy.json")).write_text(json.dumps(rules))
+def rows(bench):
+    with pebble.ProcessPool(max_workers=2) as pool:
         pool.schedule(add, (1, 2)).result()
-        with Host(policy, home=Path(temp, "state")) as host:
-            for name, drive, count, ours, peer in cases(host, pool):
-                compare(name, ours, peer, count=count, rounds=options.rounds, drive=drive)
+        with bench.host({"bench": {}}) as host:
+            for name, drive, count, target, ours, peer in cases(host, pool):
+                yield bench.compare(f"{name}; pebble", ours, peer, count=count, drive=drive, target=target)
 
 
-if __name__ == "__main__":
-    main()
+def beside(bench):
+    """What else can do a warm call: a bare pipe, and an interpreter for a subset of Python."""
+    from pydantic_monty import Monty
+
+    near, far = socket.socketpair()
+    if not (pid := os.fork()):
+        near.close()
+        while data := far.recv(100):
+            far.send(data)
+        os._exit(0)
+    with (
+        near,
+        far,
+        bench.host({"bench": {}}) as host,
+        Monty() as pool,
+        pool.checkout(limits={"max_feed_duration_secs": 30}) as monty,
+    ):
+        monty.feed_run("def add(a, b): return a + b")
+        for name, peer in (
+            ("a bare pipe", lambda: near.send(b"1 2") and near.recv(100)),
+            ("pydantic-monty", lambda: monty.feed_run("add(a, b)", inputs=ADD)),
+        ):
+            yield bench.compare(f"Small call; {name}", lambda: host.call("bench_add", ADD), peer, count=2000)
+        text = {"value": "x" * 10**6}
+        ours, peer = lambda: host.call("bench_text", text), lambda: monty.feed_run("value", inputs=text)
+        yield bench.compare("1 MB of ASCII; pydantic-monty", ours, peer, count=40)
+        near.shutdown(socket.SHUT_RDWR)
+    os.waitpid(pid, 0)

@@ -1,97 +1,166 @@
-"""Fresh processes, commands, connections, MCP and the CLI, each beside a peer that confines nothing."""
+"""MCP, the command line and memory, beside the MCP SDK's own server, which confines nothing."""
 
 import asyncio
-import multiprocessing
 import os
 import socket
 import statistics
 import subprocess
 import sys
-import tempfile
-import threading
 import time
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
-from rounds import PLUGIN, compare
+import httpx2
+import psutil
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+from rounds import ADD, PLUGIN, Row, ok
 
 PEER_SERVER = """
+import sys
 from mcp.server import MCPServer
 server = MCPServer("peer", log_level="ERROR")
 @server.tool()
-def bench_add(a: int, b: int) -> int:
+async def bench_add(a: int, b: int) -> int:
     return a + b
 @server.tool()
-def bench_text(value: str) -> str:
+async def bench_text(value: str) -> str:
     return value
-server.run()
+server.run(*sys.argv[1:2], **({"port": int(sys.argv[2])} if sys.argv[1:] else {}))
 """
-DOWNLOAD = """
-import socket
-def download(port: int, size: int) -> int:
-    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as stream:
-        connection.sendall(size.to_bytes(4))
-        return sum(map(len, iter(lambda: stream.read1(1 << 18), b"")))
-"""
-NETWORK = f"""from skillward import skill, tool{DOWNLOAD}
-@skill("net")
-class Net:
-    get = staticmethod(tool("get")(download))
-"""
-ADD = {"a": 1, "b": 2}
-row = partial(compare, rounds=9)
+PEER = StdioServerParameters(command=sys.executable, args=["-c", PEER_SERVER])
+TOKEN = "for-the-benchmark-alone"
 
 
-def processes(folder):
-    from skillward import Host, Policy
+def command(bench, policy, *words):
+    environment = os.environ | {"SKILLWARD_HOME": str(bench.home), "SKILLWARD_TOKEN": TOKEN}
+    return [os.path.join(os.path.dirname(sys.executable), "skillward"), "--policy", str(policy), *words], environment
 
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pydantic.main", "pkgutil"])
-    del sys.modules["__main__"].__file__  # or each of its children would import this script again
 
-    def forked():
-        (process := context.Process(target=abs, args=[1])).start()
-        process.join()
+def many_plugins(bench, count):
+    (folder := bench.folder / f"many{count}").mkdir(exist_ok=True)
+    for number in range(count):
+        (folder / f"p{number}.py").write_text(PLUGIN.replace('"bench"', f'"s{number}"'))
+    return {f"s{number}": {} for number in range(count)}, [folder.name]
 
-    def host(**skills):
-        return Host(Policy(plugins=[folder], skills=skills), home=folder / "state")
 
-    def ok(result):
-        assert result.ok, result
+def calls(bench, transport, ours, peer):
+    async def repeat(call, count):
+        for _ in range(count):
+            await call()
 
-    with host(bench={"isolation": "call"}) as fresh:
-        row("A fresh process for each call; forkserver", lambda: ok(fresh.call("bench_add", ADD)), forked, count=50)
-    with host(bench={}, shell={"level": "execute", "commands": {"allow": ["true"]}}) as warm:
+    def caller(client, *call):
+        async def once():
+            assert not (await client.call_tool(*call)).is_error
 
-        def new_conversation():
-            with warm.conversation("u1") as chat:
-                ok(chat.call("bench_add", ADD))
+        return once
 
-        row("A new conversation's first call; forkserver", new_conversation, forked, count=50)
-        true = partial(subprocess.run, ["bash", "-c", "/usr/bin/true"], check=True, capture_output=True)
-        row(
-            "`shell_exec` of `true`; bash",
-            lambda: ok(warm.call("shell_exec", {"command": "/usr/bin/true"})),
-            true,
-            count=50,
+    with start_blocking_portal() as portal, ExitStack() as stack:
+        clients = [stack.enter_context(portal.wrap_async_context_manager(Client(side))) for side in (ours, peer)]
+        for name, call, count, target in (
+            ("A call", ("bench_add", ADD), 200, 0.65 if transport == "stdio" else None),
+            ("1 MB", ("bench_text", {"value": "x" * 10**6}), 5, None),
+        ):
+            sides = (caller(client, *call) for client in clients)
+            drive = partial(portal.call, repeat)
+            yield bench.compare(
+                f"{name} over MCP {transport}; the SDK's server", *sides, count=count, drive=drive, target=target
+            )
+
+
+def over_stdio(bench):
+    (program, *arguments), environment = command(bench, bench.policy({"bench": {}}), "serve")
+    yield from calls(bench, "stdio", StdioServerParameters(command=program, args=arguments, env=environment), PEER)
+
+
+def over_http(bench):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        ports = [str(placeholder.getsockname()[1]) for placeholder in (one, two)]
+    argv, environment = command(bench, bench.policy({"bench": {}}), "serve", "--http", "--port", ports[0])
+    with ExitStack() as stack:
+        for words, port in (
+            (argv, ports[0]),
+            ([sys.executable, "-c", PEER_SERVER, "streamable-http", ports[1]], ports[1]),
+        ):
+            server = stack.enter_context(subprocess.Popen(words, env=environment, stderr=subprocess.DEVNULL))
+            stack.callback(server.terminate)
+            while server.poll() is None and not any(
+                c.laddr.port == int(port) for c in psutil.Process(server.pid).net_connections()
+            ):
+                time.sleep(0.05)
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        sides = [
+            streamable_http_client(f"http://127.0.0.1:{port}/mcp", http_client=httpx2.AsyncClient(headers=headers))
+            for port in ports
+        ]
+        yield from calls(bench, "HTTP", *sides)
+
+
+def commands(bench):
+    async def first_result():
+        began = time.perf_counter()
+        async with Client(PEER) as client:
+            await client.call_tool("bench_add", ADD)
+            return time.perf_counter() - began
+
+    def whole(policy, words):
+        began, (argv, environment) = time.perf_counter(), command(bench, policy, *words)
+        subprocess.run(argv, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+    for name, policy, words, target in (
+        ("`skillward call`", bench.policy({"bench": {}}), ["call", "bench_add", "a=1", "b=2"], 0.5),
+        ("`skillward list`, 200 plugins", bench.policy(*many_plugins(bench, 200)), ["list"], 0.4),
+    ):
+        _, *turns = [(whole(policy, words) * 1e6, asyncio.run(first_result()) * 1e6) for _ in range(bench.rounds + 1)]
+        sides = list(zip(*turns, strict=True))
+        print(
+            row := Row(f"{name}; that server's first result", *map(statistics.median, sides), *map(max, sides), target)
         )
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port, scope = server.getsockname()[1], {}
-        exec(DOWNLOAD, scope)
-        threading.Thread(target=send_zeros, args=[server], daemon=True).start()
-        with host(net={"hosts": {"allow": [f"127.0.0.1:{port}"]}}) as online:
-            for name, size, count in (("One connection", 1, 50), ("A 100 MB download", 100_000_000, 1)):
-                ours = partial(online.call, "net_get", {"port": port, "size": size})
-                assert ours().value == size
-                row(f"{name} on loopback; the same code", ours, partial(scope["download"], port, size), count=count)
+        yield row
 
 
-def edits(folder):
-    from skillward import Host, Policy
+def memory(bench):
+    def children():
+        return set(psutil.Process().children(recursive=True)) - others
 
-    file, waits = folder / "bench.py", []
-    with Host(Policy(plugins=[file], skills={"bench": {}}), home=folder / "state") as host:
+    def used():
+        time.sleep(0.5)
+        return sum(process.memory_full_info().pss for process in [psutil.Process(), *children()]) / 1e6
+
+    async def one_server():
+        async with Client(PEER) as client:
+            await client.call_tool("bench_add", ADD)
+            return sum(process.memory_full_info().pss for process in children()) / 1e6
+
+    def processor_time():
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
+
+    others = set(psutil.Process().children(recursive=True))
+    peer, (skills, plugins) = asyncio.run(one_server()), many_plugins(bench, 100)
+    with bench.host(skills, plugins) as host:
+        none = used()
+        assert [ok(host.call(f"{name}_add", ADD)) for name in skills] == [3] * 100
+        warm, processes = used(), [psutil.Process(), *children()]
+        time.sleep(3)
+        before = processor_time()
+        time.sleep(10)
+        idle = (processor_time() - before) / 10 * 100
+        assert [ok(host.conversation().call("s0_add", ADD)) for _ in range(100)] == [3] * 100
+        found = [
+            Row("Memory for each idle skill; that server", (warm - none) / 100, peer, target=0.25, unit="MB"),
+            Row("For each further conversation; that server", (used() - warm) / 100, peer, target=0.1, unit="MB"),
+            Row("An idle host with 100 warm skills; 1% of a core", idle, 1, target=1, unit="%"),
+        ]
+    print(*found, sep="\n")
+    yield from found
+
+
+def edits(bench):
+    file, waits = bench.folder / "edited.py", []
+    file.write_text(PLUGIN)
+    with bench.host({"bench": {}}, [file.name]) as host:
         for extra in range(1, 16):
             file.write_text(PLUGIN.replace("a + b", f"a + b + {extra}"))
             began = time.perf_counter()
@@ -99,67 +168,4 @@ def edits(folder):
                 time.sleep(0.005)
             waits.append((time.perf_counter() - began) * 1000)
     print(f"An edit is served after {statistics.median(waits):.0f} ms (median), and {max(waits):.0f} ms at most.")
-
-
-def send_zeros(server):
-    zeros = memoryview(bytes(100_000_000))
-    while True:
-        with server.accept()[0] as connection:
-            connection.sendall(zeros[: int.from_bytes(connection.recv(4))])
-
-
-def servers(folder):
-    from anyio.from_thread import start_blocking_portal
-    from mcp import Client, StdioServerParameters
-
-    (folder / "policy.toml").write_text('plugins = ["bench.py"]\n[skills.bench]')
-    environment = os.environ | {
-        "SKILLWARD_HOME": str(folder / "state"),
-        "SKILLWARD_POLICY": str(folder / "policy.toml"),
-    }
-    ours = StdioServerParameters(command=sys.executable, args=["-m", "skillward", "serve"], env=environment)
-    peer = StdioServerParameters(command=sys.executable, args=["-c", PEER_SERVER])
-
-    async def repeat(client, call, count):
-        for _ in range(count):
-            assert not (await client.call_tool(*call)).is_error
-
-    with (
-        start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(ours)) as our_client,
-        portal.wrap_async_context_manager(Client(peer)) as peer_client,
-    ):
-        for name, call, count in (
-            ("A small call", ("bench_add", ADD), 200),
-            ("1 MB", ("bench_text", {"value": "x" * 10**6}), 5),
-        ):
-            drive = partial(lambda call, client, count: portal.call(repeat, client, call, count), call)
-            row(f"{name} over MCP; the SDK's server", our_client, peer_client, count=count, drive=drive)
-
-    async def first_result():
-        async with Client(peer) as client:
-            await repeat(client, ("bench_add", ADD), 1)
-
-    for words in (["call", "bench_add", "a=1", "b=2"], ["list"]):
-        command = partial(
-            subprocess.run,
-            [sys.executable, "-m", "skillward", *words],
-            env=environment,
-            check=True,
-            capture_output=True,
-        )
-        row(
-            f"`skillward {words[0]}`; that server, from start to exit",
-            command,
-            lambda: asyncio.run(first_result()),
-            count=1,
-        )
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temp:
-        Path(temp, "bench.py").write_text(PLUGIN)
-        Path(temp, "net.py").write_text(NETWORK)
-        processes(Path(temp))
-        servers(Path(temp))
-        edits(Path(temp))
+    return ()
