@@ -6,6 +6,7 @@ import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -15,7 +16,7 @@ from skillward import wire
 from skillward.grants import limits_of
 from skillward.home import Home, digest
 from skillward.party import names
-from skillward.result import Result, failed, from_answer, size
+from skillward.result import Refused, Result, failed, from_answer, size
 from skillward.routes import Route
 from skillward.skills import Skill, tool_under
 from skillward.ticket import Ticket
@@ -102,7 +103,7 @@ class Application:
 
     async def run(self, route: Route, ticket: Ticket) -> Result:
         if mistake := self.mistake():
-            return failed("unavailable", mistake)
+            raise Refused(failed("unavailable", mistake))
         function, start, tool = self.functions[route.tool.name], self._start(route), route.tool
         try:
             packed = wire.pack(ticket.arguments)
@@ -116,16 +117,18 @@ class Application:
         work = _Work(function, wire.unpack(packed), ticket, context, post)
         ticket.stop = lambda: post(failed("cancelled", f"{tool.name} was cancelled"))
         deadline = min(ticket.deadline, monotonic() + tool.timeout)
+        if ticket.cancelled or monotonic() >= deadline:
+            raise Refused(failed("cancelled", f"{tool.name} did not run, since its caller no longer waits"))
         try:
-            if ticket.cancelled:
-                ticket.stop()
-            else:
-                work.begin()
+            work.begin()
             while isinstance(answer := await take(deadline), Progress):
                 if ticket.on_progress:
                     ticket.on_progress(answer.done, answer.total, answer.message)
         except TimeoutError:
-            return timed_out(tool, start.grant)
+            if function.signature.is_async:
+                return timed_out(tool, start.grant)
+            late = f"{tool.name} did not end within application.{tool.timeout_key} in {start.grant.policy}"
+            return failed("timeout", f"{late}. It still runs and may take effect, so do not repeat it")
         finally:
             work.abandon()
         if isinstance(answer, Result):
@@ -155,6 +158,7 @@ class _Work:
     ) -> None:
         self._function, self._arguments, self._ticket = function, arguments, ticket
         self._context, self._post = context, post
+        self._ended: Future[None] = Future()
 
     def begin(self) -> None:
         is_async = self._function.signature.is_async
@@ -166,15 +170,19 @@ class _Work:
 
     def abandon(self) -> None:
         self._context.cancelled = True
+        if not self._function.signature.is_async and not self._ended.done():
+            self._ticket.lingering = self._ended
         if self._task and not self._task.done():
             with suppress(RuntimeError):  # its loop has just ended
                 self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _call(self) -> None:
         try:
-            self._post(self._function.signature.answer(0, self._invoke()))
+            answer: object = self._function.signature.answer(0, self._invoke())
         except BaseException as error:
-            self._post(self._failure(error))
+            answer = self._failure(error)
+        self._ended.set_result(None)
+        self._post(answer)
 
     async def _await(self) -> None:
         self._task = asyncio.current_task()

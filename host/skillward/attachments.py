@@ -5,6 +5,7 @@ import re
 import secrets
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,22 +85,23 @@ class Files:
             raise AttachmentError(f"{name} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
         if b"\0" in data:
             raise AttachmentError(f"{name} holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")
-        with self._ledger.change(durable=True) as ledger:
+        kind = File(name, b"").mime_type
+        file = File(name, data, "text/plain" if kind == "application/octet-stream" else kind)
+        with self._written(party, [file], sync=True) as (file,), self._ledger.change(durable=True) as ledger:
             query = "SELECT count(characters), total(characters) FROM files WHERE conversation = ?"
             count, total = ledger.execute(query, [party.caller.conversation]).fetchone()
             if count >= rules.max_count:
                 raise AttachmentError(f"a conversation may have {rules.max_count} attachments; remove one first")
             if total + characters > rules.max_characters:
                 raise too_long
-            kind = File(name, b"").mime_type
-            file = File(name, data, "text/plain" if kind == "application/octet-stream" else kind)
-            return self._store(ledger, party, file, characters)
+            self._enter(ledger, party, file, characters)
+        return self.get(party, file.id or "")
 
     def keep(self, party: Party, files: Sequence[File], room: int) -> tuple[File, ...]:
         """Keep what a tool returned, and as many of those before it as `room` holds. Returns them with their ids."""
-        with self._ledger.change() as ledger:
-            tidied = [replace(file, name=_tidy(file.name)) for file in files]
-            kept = tuple(replace(file, id=self._store(ledger, party, file, None).id) for file in tidied)
+        with self._written(party, files) as kept, self._ledger.change() as ledger:
+            for file in kept:
+                self._enter(ledger, party, file, None)
             # Each counts as a block at least, so that empty ones cannot pile up.
             query = """DELETE FROM files WHERE id IN (SELECT id FROM (
                 SELECT id, row_number() OVER newest AS place, total(max(size, 4096)) OVER newest AS used
@@ -135,17 +137,26 @@ class Files:
     def _path(self, party: Party, id: str) -> Path:
         return self._ledger.home.root / "files" / party.caller.conversation / id
 
-    def _store(self, ledger: sqlite3.Connection, party: Party, file: File, characters: int | None) -> Attachment:
-        id, conversation = f"file_{secrets.token_hex(16)}", party.caller.conversation
+    @contextmanager
+    def _written(self, party: Party, files: Sequence[File], *, sync: bool = False) -> Iterator[tuple[File, ...]]:
+        """On disk with new ids before the ledger is locked, and gone again unless it takes them."""
+        named = tuple(replace(file, name=_tidy(file.name), id=f"file_{secrets.token_hex(16)}") for file in files)
+        folder = self._ledger.home.folder("files", party.caller.conversation)
+        with ExitStack() as undo:
+            for file in named:
+                with (path := folder / str(file.id)).open("xb") as stream:
+                    undo.callback(path.unlink, missing_ok=True)
+                    stream.write(file.data)
+                    if sync:
+                        stream.flush()
+                        os.fsync(stream.fileno())
+            yield named
+            undo.pop_all()
+
+    def _enter(self, ledger: sqlite3.Connection, party: Party, file: File, characters: int | None) -> None:
         self._conversations.keep(ledger, party)
-        row = file.name, file.mime_type, len(file.data), characters
-        ledger.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", [id, conversation, *row])
-        with (path := self._ledger.home.folder("files", conversation) / id).open("xb") as stream:
-            stream.write(file.data)
-            if characters is not None:
-                stream.flush()
-                os.fsync(stream.fileno())
-        return Attachment(id, *row, path)
+        row = file.id, party.caller.conversation, file.name, file.mime_type, len(file.data), characters
+        ledger.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def _tidy(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from skillward.calls import CallPath
 from skillward.result import Result, failed
-from skillward.ticket import Ticket
+from skillward.ticket import Ticket, cancel_all
 from skillward.waiting import finish
 
 MAX_AT_ONCE = 32
@@ -53,17 +53,18 @@ async def arun(path: CallPath, tickets: Sequence[Ticket]) -> list[Result]:
         return results
 
 
-def held_back() -> Result:
-    return failed("held_back", "it did not run, since a call before it waits for approval; make it again after that")
+def held_back(why: str = "waits for approval") -> Result:
+    return failed("held_back", f"it did not run, since a call before it {why}; make it again after that")
 
 
 def _in_turn(path: CallPath, tickets: Sequence[Ticket], results: list[Result]) -> Iterator[list[Ticket]]:
-    """The stages, as `results` grows. No call overtakes a sequential one that waits for approval."""
+    """The stages, as `results` grows. No call overtakes a sequential one that has not ended."""
     for stage in _stages(path, tickets):
         yield stage
-        if results[-1].approval and (route := stage[-1].route) and route.tool.execution == "sequential":
+        last = stage[-1]
+        if (results[-1].approval or last.lingering) and last.route and last.route.tool.execution == "sequential":
             for ticket in tickets[len(results) :]:
-                ticket.refusal = held_back()
+                ticket.refusal = held_back("still runs") if last.lingering else held_back()
 
 
 @contextmanager
@@ -74,10 +75,9 @@ def _cancellable(tickets: Sequence[Ticket]) -> Iterator[None]:
     try:
         yield
     finally:
-        for ticket in tickets:
-            if ticket in (running := ticket.party.presence.running):
-                running.discard(ticket)
-                ticket.cancel()
+        cancel_all(left := [ticket for ticket in tickets if ticket in ticket.party.presence.running])
+        for ticket in left:
+            ticket.party.presence.running.discard(ticket)
 
 
 def _stages(path: CallPath, tickets: Sequence[Ticket]) -> list[list[Ticket]]:

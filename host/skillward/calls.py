@@ -1,6 +1,5 @@
 """The one path that every call takes: resolve, authorise, count, approve, run, mask, audit."""
 
-import copy
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
@@ -8,18 +7,17 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from skillward import telemetry, wire
+from skillward import admission, telemetry
 from skillward.application import Application
-from skillward.approvals import LATER, Approval
 from skillward.attachments import Files, NoSuchFile
 from skillward.audit import AuditLog
 from skillward.clock import Clock, is_schedule
-from skillward.conversations import Conversations
+from skillward.conversations import Conversations, NoSuchConversation
 from skillward.events import CallEvent
 from skillward.ledger import Ledger
 from skillward.quotas import Quotas
-from skillward.receipts import Receipts, fingerprint, keyed_id
-from skillward.result import Result, failed, masked
+from skillward.receipts import Receipts
+from skillward.result import Refused, Result, failed, masked
 from skillward.routes import Route, Router
 from skillward.runner import Runner
 from skillward.ticket import OnProgress, Ticket
@@ -77,7 +75,7 @@ class CallPath:
                 await ticket.waiting.block(self.refresh)
             try:
                 result = await self._attempt(ticket)
-            except _Refused as refused:
+            except Refused as refused:
                 result = masked(refused.result, self._vault.mask(ticket.party.caller.user))
         except BaseException as error:
             self._record(ticket, failed("cancelled", f"the caller stopped waiting ({type(error).__name__})"))
@@ -89,25 +87,28 @@ class CallPath:
         return self._record(ticket, result)
 
     async def _attempt(self, ticket: Ticket) -> Result:
-        """Raises `_Refused` unless the tool is run."""
-        user, route = ticket.party.caller.user, self._authorise(ticket)
+        """Raises `Refused` unless the tool is run."""
+        party, route = ticket.party, self._authorise(ticket)
+        user = party.caller.user
         try:
+            if ticket.began > party.renew_at:
+                self.conversations.renew(party)
             if ticket.key is not None or ticket.approval:
-                await self._claim(ticket, route)
+                await admission.claim(self, ticket, route)
             if route.quotas and (full := self.quotas.enter(route.quotas, user, count=not ticket.approved)):
                 message = f"{ticket.name} is limited by {full[0]} in {self.router.label} to {full[1]}"
-                raise _Refused(failed("rate_limited", message, rule=full[0]))
+                raise Refused(failed("rate_limited", message, rule=full[0]))
         except OSError as error:
             raise _unavailable(ticket, error) from None
+        except NoSuchConversation as error:
+            raise Refused(failed("cancelled", f"{ticket.name} did not run: {error}")) from None
         try:
             await self._prepare(ticket, route)
-            result = await (self.application if route.key == APPLICATION else self.runner).run(route, ticket)
-        except Unavailable as error:
-            if ticket.claim:
-                _quietly(ticket, ticket.claim.withdraw)
-            raise _Refused(failed("unavailable", f"{route.skill.name} cannot run: {error}")) from None
+            result = await self._run(ticket, route)
         finally:
-            if route.quotas:
+            if route.quotas and ticket.lingering:
+                ticket.lingering.add_done_callback(lambda _: self.quotas.leave(route.quotas, user))
+            elif route.quotas:
                 self.quotas.leave(route.quotas, user)
 
         if ticket.cancelled and result.error:
@@ -116,112 +117,69 @@ class CallPath:
             result = masked(result, mask)
         if route.tool.invalidates:  # after a failure too, which may have come halfway
             result.invalidates = route.tool.invalidates
-        if ticket.memory and ticket.party.met.get(route.key) is not ticket.memory:
+        if (memory := ticket.memory) and (
+            party.met.get(route.key) is not memory or (memory.holds_state and party.is_stored)
+        ):
             self._tell_of_restart(ticket, route, result)
         if result.files:
             await ticket.waiting.block(partial(_quietly, ticket, partial(self._keep_files, ticket, result)))
         if ticket.claim:
-            _quietly(ticket, partial(ticket.claim.finish, result))
+            _quietly(ticket, partial(ticket.claim.finish, result, ticket))
         return result
+
+    async def _run(self, ticket: Ticket, route: Route) -> Result:
+        try:
+            return await (self.application if route.key == APPLICATION else self.runner).run(route, ticket)
+        except (Unavailable, Refused) as error:
+            if ticket.claim:
+                _quietly(ticket, ticket.claim.withdraw)
+            if isinstance(error, Refused):
+                raise
+            raise Refused(failed("unavailable", f"{route.skill.name} cannot run: {error}")) from None
 
     def _authorise(self, ticket: Ticket) -> Route:
         name, arguments, router = ticket.name, ticket.arguments, self.router
         if (route := ticket.route or router.route(ticket)) is None:
-            raise _Refused(
+            raise Refused(
                 router.unknown_to_skill(ticket) if ticket.via else router.unknown(name, arguments, ticket.party)
             )
         ticket.route = route
         if not (decision := route.decision).allowed:
-            raise _Refused(
+            raise Refused(
                 failed("denied", decision.explain(route.key, router.label), rule=decision.rule, want=decision.want)
             )
-        if ticket.refusal:
-            raise _Refused(ticket.refusal)
+        if ticket.refusal and not ticket.cancelled:
+            raise Refused(ticket.refusal)
         ticket.arguments = _named(arguments)
         return route
-
-    async def _claim(self, ticket: Ticket, route: Route) -> None:
-        """Take the call's receipt, after any other who is making that same call."""
-        ticket.arguments = _frozen(ticket.arguments)
-        id, deadline = ticket.approval or keyed_id(ticket), monotonic() + route.tool.timeout + route.start_timeout
-        while (claim := self.receipts.claim(id)) is None:
-            if ticket.cancelled or monotonic() > deadline:
-                raise _Refused(failed("in_progress", "that call is still being made; ask again later"))
-            await ticket.waiting.sleep(0.01)
-        ticket.claim, found = claim, claim.found
-        if ticket.approval and found is None:
-            raise _Refused(failed("not_found", "that approval has expired"))
-        if found is None:
-            return
-        if not ticket.approval and found.fingerprint != fingerprint(ticket):
-            raise _Refused(
-                failed("invalid_arguments", "this idempotency key was used for another tool or other arguments")
-            )
-        if not (ticket.approval and found.state == "waiting" and (deferred := found.deferred)):
-            raise _Refused(found.outcome())
-        if deferred.skill != route.skill.identity:
-            raise self._not_approved(route, "its code or rules changed meanwhile; ask again")
-        ticket.approved = True
 
     async def _prepare(self, ticket: Ticket, route: Route) -> None:
         """All that must have happened before the tool may begin."""
         try:
             if route.needs_approval and not ticket.approved:
-                await self._approve(ticket, route)
+                await admission.approve(self, ticket, route)
             if route.takes_files:
                 await ticket.waiting.block(partial(self._load_files, ticket, route))
             if ticket.cancelled:
-                raise _Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
+                raise Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
             if route.tool.level == "read":
                 self.audit.ready()
             else:
                 self.audit.started(ticket)
                 ticket.announced = True
             if ticket.claim:
-                ticket.claim.start(ticket)  # not in a thread, which a cancelled caller would leave without the lock
+                await ticket.waiting.block(partial(ticket.claim.start, ticket))
         except OSError as error:
             raise _unavailable(ticket, error) from None
         if ticket.on_progress:
             ticket.on_progress = partial(self._report, ticket.on_progress, ticket.party.caller.user)
 
-    async def _approve(self, ticket: Ticket, route: Route) -> None:
-        party, waiting = ticket.party, ticket.waiting
-        if (approve := ticket.approve or party.approve) is None:
-            raise self._not_approved(route, "there is nobody to ask")
-        try:
-            ticket.arguments = copy.deepcopy(ticket.arguments)  # which nobody else can change any more
-            approval = Approval(
-                ticket.name, copy.deepcopy(ticket.arguments), party.caller.user, party.caller.conversation
-            )
-            answer = LATER if approve is LATER else await waiting.ask(partial(approve, approval))
-        except Exception:
-            _log.exception("asking for approval of %s failed", ticket.name)
-            raise self._not_approved(route, "asking for it failed") from None
-        if answer is LATER:
-            ticket.arguments, ticket.claim = _frozen(ticket.arguments), ticket.claim or self.receipts.claim()
-            assert ticket.claim
-            raise _Refused(ticket.claim.defer(ticket))
-        outcome = "ok" if answer is True else "denied"
-        self.audit.event("approval", party.caller.user, outcome, None, ticket.name, route.key, rule=route.decision.rule)
-        if answer is not True:
-            raise self._not_approved(route, "it was not given")
-        if self.outdated():
-            await waiting.block(self.refresh)
-        if (now := self.router.route(ticket)) is None or now.skill.identity != route.skill.identity:
-            raise self._not_approved(route, "its code or rules changed meanwhile; ask again")
-        ticket.approved = True
-
-    def _not_approved(self, route: Route, reason: str) -> "_Refused":
-        rule = route.decision.rule
-        message = f"{route.tool.name} needs approval, as {table_of(route.key)}.{rule} asks, and {reason}"
-        return _Refused(failed("denied", message, rule=rule))
-
     def _load_files(self, ticket: Ticket, route: Route) -> None:
         assert route.skill.rules
-        named = self.files.named_in(ticket.party, _frozen(ticket.arguments))
+        named = self.files.named_in(ticket.party, admission.frozen(ticket.arguments))
         if sum(file.size for file in named) > route.skill.rules.max_input:
             message = f"the files are larger than {table_of(route.key)}.max_input in {self.router.label} allows"
-            raise _Refused(failed("limit_exceeded", message))
+            raise Refused(failed("limit_exceeded", message))
         with suppress(NoSuchFile):  # removed just now, as the tool will say
             ticket.files = {file.id: (file.name, file.data, file.mime_type) for file in named}
 
@@ -231,7 +189,7 @@ class CallPath:
 
     def _tell_of_restart(self, ticket: Ticket, route: Route, result: Result) -> None:
         assert ticket.memory
-        with suppress(OSError):
+        with suppress(OSError, NoSuchConversation):
             if self.conversations.has_moved(ticket.party, route.key, ticket.memory):
                 result.notice = (
                     f"{route.skill.name} was restarted before this call, and may have forgotten earlier ones"
@@ -265,22 +223,15 @@ class CallPath:
                 _log.exception("a listener for calls failed")
 
 
-class _Refused(Exception):
-    """The call ends with this result, and its tool has not run."""
-
-    def __init__(self, result: Result) -> None:
-        self.result = result
-
-
-def _unavailable(ticket: Ticket, error: OSError) -> _Refused:
-    return _Refused(failed("unavailable", f"{ticket.name} did not run, since it cannot be recorded: {error}"))
+def _unavailable(ticket: Ticket, error: OSError) -> Refused:
+    return Refused(failed("unavailable", f"{ticket.name} did not run, since it cannot be recorded: {error}"))
 
 
 def _quietly(ticket: Ticket, work: Callable[[], object]) -> None:
     """The tool has run, so its result stands even if this fails."""
     try:
         work()
-    except OSError:
+    except (OSError, NoSuchConversation):
         _log.exception("what %s returned could not be kept", ticket.name)
 
 
@@ -293,12 +244,4 @@ def _named(arguments: object) -> dict[str, Any]:
                 break
         else:
             return arguments if type(arguments) is dict else dict(arguments)
-    raise _Refused(failed("invalid_arguments", "the arguments must be an object that gives each by its name"))
-
-
-def _frozen(arguments: object) -> Any:
-    """A copy as it will be sent."""
-    try:
-        return wire.unpack(wire.pack(arguments))
-    except wire.UNSENDABLE as error:
-        raise _Refused(failed("invalid_arguments", f"the arguments cannot be sent: {error}")) from None
+    raise Refused(failed("invalid_arguments", "the arguments must be an object that gives each by its name"))

@@ -63,6 +63,7 @@ class Job(msgspec.Struct, frozen=True):
     order: Order
     who: Identity
     is_applications: bool  # then only a host that has the tool may take it
+    stranger: str | None
     last: Run | None = None
 
 
@@ -98,7 +99,7 @@ class Clock:
         try:
             if request == "add":
                 return Result(self._add(party, msgspec.convert(arguments, Order)), "")
-            jobs = self._jobs(party.who)
+            jobs = self._jobs(party)
             if request == "cancel":
                 jobs = [job for job in jobs if job[0] == arguments["id"]]
                 with self._ledger.change(durable=True) as ledger:
@@ -114,11 +115,11 @@ class Clock:
     def _skill(self) -> Skill | None:
         return next(filter(is_schedule, self._live.path.router.enabled(None)), None)
 
-    def _jobs(self, who: Identity) -> list[tuple[str, float | None, Job]]:
+    def _jobs(self, party: Party) -> list[tuple[str, float | None, Job]]:
         query = "SELECT id, due, job FROM jobs WHERE policy = ? AND user IS ? ORDER BY due IS NULL, due, rowid DESC"
-        jobs = [(id, due, _decode(data)) for id, due, data in self._ledger.read(query, self._policy, who.user)]
+        jobs = [(id, due, _decode(data)) for id, due, data in self._ledger.read(query, self._policy, party.who.user)]
         # Under narrower scopes or another profile, the same user may have no right to what a job returned.
-        return [job for job in jobs if _reaches(who, job[2].who)]
+        return [job for job in jobs if _reaches(party.who, job[2].who) and party.stranger in (None, job[2].stranger)]
 
     def _add(self, party: Party, order: Order) -> dict[str, Any]:
         router = self._live.path.router
@@ -141,7 +142,7 @@ class Clock:
             raise ValueError("cron: that time never comes")
         id, job, owner = (
             secrets.token_hex(6),
-            Job(order, party.who, route.tool.is_applications),
+            Job(order, party.who, route.tool.is_applications, party.stranger),
             [self._policy, party.who.user],
         )
         with self._ledger.change(durable=True) as ledger:

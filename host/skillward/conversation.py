@@ -9,12 +9,12 @@ from skillward.approvals import Approval, Approver, NoSuchApproval
 from skillward.attachments import Attachment
 from skillward.batches import ToolCall
 from skillward.packages import catalog_text
-from skillward.party import Party
-from skillward.receipts import Receipt
+from skillward.party import Identity, Party
+from skillward.receipts import Receipt, in_progress
 from skillward.result import Result, failed
 from skillward.routes import Router
 from skillward.skills import Skill, Tool
-from skillward.ticket import OnProgress, Ticket
+from skillward.ticket import OnProgress, Ticket, cancel_all
 from skillward.waiting import IN_THREAD, ON_LOOP, Waiting, finish
 from skillward_policies.loading import nearest
 
@@ -116,16 +116,15 @@ class Conversation:
 
     def cancel(self) -> None:
         """Stop the calls that this conversation is making in this process. They end as `cancelled`."""
-        for ticket in list(self._party.presence.running):
-            ticket.cancel()
+        cancel_all(list(self._party.presence.running))
 
     def approvals(self) -> list[Approval]:
         """This conversation's calls that wait for an answer, oldest first. A `Host` has everybody's."""
-        return [receipt.approval() for receipt in self._path.receipts.waiting() if self._owns(receipt)]
+        return [receipt.shown() for receipt in self._path.receipts.waiting() if self._owns(receipt)]
 
     def approval(self, id: str) -> Approval:
         """The call that this id stands for, answered or not. Raises `NoSuchApproval`, as those below do."""
-        return self._receipt(id).approval()
+        return self._receipt(id).shown()
 
     def approve(self, id: str, *, by: str | None = None, on_progress: OnProgress | None = None) -> Result:
         """Make a waiting call, here and once. Approving it again gives the same result. `by` is for the audit log."""
@@ -138,29 +137,20 @@ class Conversation:
 
     def reject(self, id: str, *, by: str | None = None) -> Result:
         """Deny a waiting call for good. If it was answered before, this gives that outcome."""
-        approval = self.approval(id)
-        if (claim := self._path.receipts.claim(id)) is None:
-            return self.outcome(id)
-        try:
-            if not claim.found or claim.found.state != "waiting":
-                return self._receipt(id).outcome()
-            self._path.audit.event("approval", approval.user, "denied", _answer("rejected", id, by), approval.tool)
-            claim.finish(result := failed("denied", f"{approval.tool} needs approval, and it was not given"))
-            return result
-        finally:
-            claim.release()
+        return self._settle(id, _answer("rejected", id, by), "it was not given")
 
     def outcome(self, id: str) -> Result:
         """What has become of a call that waited for approval."""
-        if self._receipt(id).state != "started":
-            return self._receipt(id).outcome()
-        if (claim := self._path.receipts.claim(id)) is None:
-            return failed("in_progress", "that call is still being made; ask again later")
+        if (receipt := self._receipt(id)).state != "started":
+            return receipt.outcome()
+        if (claim := self._path.receipts.claim(receipt.id)) is None:
+            return in_progress()
         claim.release()
-        return (claim.found or self._receipt(id)).outcome()
+        return (claim.found or receipt).outcome()
 
     def attach(self, name: str, data: bytes) -> Attachment:
         """Keep a user's text file, if the policy admits it. Raises `AttachmentError`."""
+        self._require_open()
         return self._path.files.attach(self._party, name, data, self._router().policy)
 
     def files(self) -> list[Attachment]:
@@ -178,13 +168,14 @@ class Conversation:
         """Stop this conversation's workers, unless it is also open elsewhere in this process. It can be resumed."""
         self._party.closed = True
         if self._party.presence.is_over():
+            self.cancel()
             self._path.runner.end_conversation(self.id)
 
     def delete(self) -> None:
         """End it for good, with its files and its waiting approvals."""
         for party in [self._party, *self._party.presence.parties]:
             party.closed = True
-        self._path.runner.end_conversation(self.id)
+        self.close()
         self._path.conversations.delete(self.id)
 
     def __enter__(self) -> Self:
@@ -213,8 +204,7 @@ class Conversation:
         on_progress: OnProgress | None = None,
         approve: Approver | None = None,
     ) -> Ticket:
-        if self._party.closed or self._opener.closed:
-            raise RuntimeError(f"this {type(self).__name__} is closed")
+        self._require_open()
         ticket = Ticket(str(tool), arguments, self._party, waiting)
         if key is not None or on_progress or approve:
             if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY):
@@ -225,27 +215,43 @@ class Conversation:
     def _owns(self, receipt: Receipt) -> bool:
         return receipt.conversation == self.id
 
+    def _caller_of(self, receipt: Receipt) -> Identity:
+        """A conversation that answers an approval gains no right by it."""
+        return self._party.who
+
+    def _require_open(self) -> None:
+        if self._party.closed or self._opener.closed:
+            raise RuntimeError(f"this {type(self).__name__} is closed")
+
     def _receipt(self, id: str) -> Receipt:
-        if (receipt := self._path.receipts.get(id)) and receipt.call and self._owns(receipt):
+        if (receipt := self._path.receipts.of_approval(id)) and self._owns(receipt):
             return receipt
         raise NoSuchApproval(f"there is no approval {id!r:.100} here; it may have expired")
 
+    def _settle(self, id: str, note: str, reason: str) -> Result:
+        if (claim := self._path.receipts.claim(self._receipt(id).id)) is None:
+            return in_progress()
+        try:
+            if (receipt := self._receipt(id)).state != "waiting":
+                return receipt.outcome()
+            self._path.audit.event("approval", receipt.user, "denied", note, tool := receipt.deferred.tool)
+            claim.finish(result := failed("denied", f"{tool} needs approval, and {reason}"))
+            return result
+        finally:
+            claim.release()
+
     def _approving(self, id: str, by: str | None, on_progress: OnProgress | None, waiting: Waiting) -> Ticket | Result:
         """The waiting call, with its caller's rights as they are now."""
-        receipt = self._receipt(id)
-        deferred = receipt.deferred
-        assert deferred
-        if (who := self._live.as_of_now(deferred.who)) is None:
-            return failed("denied", f"{deferred.tool} did not run: its caller has lost their access")
+        self._require_open()
+        deferred = (receipt := self._receipt(id)).deferred
+        if (who := self._live.as_of_now(self._caller_of(receipt))) is None:
+            return self._settle(id, f"{id} has lapsed", "its caller has lost their access")
         if receipt.state == "waiting":
             self._path.audit.event("approval", who.user, "ok", _answer("approved", id, by), deferred.tool)
-        party = (
-            self._party
-            if receipt.conversation == self.id and who == self._party.who
-            else self._live.party(who, receipt.conversation)
-        )
+        is_own = receipt.conversation == self.id and who == self._party.who
+        party = self._party if is_own else self._live.party(who, receipt.conversation)
         ticket = Ticket(deferred.tool, wire.unpack(deferred.arguments), party, waiting)
-        ticket.approval, ticket.via, ticket.on_progress = id, deferred.via, on_progress
+        ticket.approval, ticket.via, ticket.on_progress = receipt, deferred.via, on_progress
         return ticket
 
 

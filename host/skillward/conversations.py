@@ -48,16 +48,27 @@ class Conversations:
             if not ledger.execute("SELECT 1 FROM toolsets WHERE digest = ?", [toolset.digest]).fetchall():
                 ledger.execute("INSERT INTO toolsets VALUES (?, ?)", [toolset.digest, toolset.data])
             self.keep(ledger, party, toolset.digest)
-        party.tools, party.is_stored = toolset.tools, True
+        party.tools, party.is_stored, party.is_resumable = toolset.tools, True, True
         self.presence(party.caller.conversation, party.presence)
         self.sweep()
 
     def keep(self, ledger: sqlite3.Connection, party: Party, toolset: str | None = None) -> None:
-        """See that it has its row, for a further `retention`. With no `toolset` nobody can resume it."""
-        ledger.execute(
-            "INSERT INTO conversations VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires",
-            [party.caller.conversation, msgspec.json.encode(party.who), toolset, time.time() + self._retention()],
-        )
+        """See that it has its row, for a further `retention`. Raises `NoSuchConversation` if it was deleted."""
+        if not self._extend(ledger, party):
+            row = party.caller.conversation, msgspec.json.encode(party.who), toolset, time.time() + self._retention()
+            ledger.execute("INSERT INTO conversations VALUES (?, ?, ?, ?)", row)
+
+    def renew(self, party: Party) -> None:
+        with self._ledger.change() as ledger:
+            self._extend(ledger, party)
+
+    def _extend(self, ledger: sqlite3.Connection, party: Party) -> bool:
+        values = time.time() + self._retention(), party.caller.conversation
+        found = bool(ledger.execute("UPDATE conversations SET expires = ? WHERE id = ?", values).rowcount)
+        if party.is_resumable and not found:
+            raise NoSuchConversation("its conversation has been deleted, or has expired")
+        party.renew_at = time.monotonic() + min(1, self._retention() / 4)
+        return found
 
     def find(self, id: str, user: str | None) -> tuple[Identity, dict[str, Tool]]:
         query = "SELECT caller, toolset FROM conversations WHERE id = ? AND expires > ? AND toolset NOT NULL"
@@ -69,11 +80,17 @@ class Conversations:
         raise NoSuchConversation(f"this user has no conversation {id!r:.100}")
 
     def delete(self, id: str) -> None:
-        """Receipts stay, so that a retry runs nothing twice."""
-        shutil.rmtree(self._ledger.home.root / "files" / id, ignore_errors=True)
+        """Of its receipts only the fact of each call stays, so that a retry runs nothing twice."""
         with self._ledger.change() as ledger:
             ledger.execute("DELETE FROM conversations WHERE id = ?", [id])
             ledger.execute("DELETE FROM receipts WHERE conversation = ? AND state = 'waiting'", [id])
+            ledger.execute(
+                "UPDATE receipts SET approval = NULL, call = NULL, result = NULL WHERE conversation = ?", [id]
+            )
+        self._remove_files(id)
+
+    def _remove_files(self, id: str) -> None:
+        shutil.rmtree(self._ledger.home.root / "files" / id, ignore_errors=True)
 
     def has_moved(self, party: Party, skill: str, memory: Memory) -> bool:
         """Note which worker serves a skill now. Returns whether another one held its state before."""
@@ -96,13 +113,12 @@ class Conversations:
         if (now := time.time()) < self._next_sweep:
             return
         self._next_sweep = now + _SWEEP_INTERVAL
-        query = "SELECT DISTINCT conversation FROM conversations c JOIN files ON conversation = c.id WHERE expires < ?"
-        for (id,) in self._ledger.read(query, now):
-            self.delete(id)
         with self._ledger.change() as ledger:
-            ledger.execute("DELETE FROM conversations WHERE expires < ?", [now])
+            ended = ledger.execute("DELETE FROM conversations WHERE expires < ? RETURNING id", [now]).fetchall()
             ledger.execute("DELETE FROM receipts WHERE expires < ?", [now])
             ledger.execute("DELETE FROM toolsets WHERE NOT EXISTS (SELECT 1 FROM conversations WHERE toolset = digest)")
+        for (id,) in ended:
+            self._remove_files(id)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

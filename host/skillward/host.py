@@ -1,10 +1,12 @@
 """`Host`: a policy, the skills that it enables, and the processes that run them."""
 
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import platformdirs
@@ -24,6 +26,7 @@ from skillward.live import Live, RolesCallback
 from skillward.party import Audience, Identity, Party, names
 from skillward.receipts import Receipt
 from skillward.result import Result, failed
+from skillward.servers import Server
 from skillward.skills import Skill
 from skillward.ticket import Ticket
 from skillward.vault import SecretCallback
@@ -143,7 +146,7 @@ class Host(Conversation):
         if who is None:
             raise NoSuchConversation("this user has lost their access")
         party = self._live.party(who, id, approve or self._party.approve)
-        party.tools = tools
+        party.tools, party.is_resumable, party.renew_at = tools, True, monotonic() + 1
         return Conversation(self._live, party, self)
 
     def following(self, who: Identity, id: str | None = None, *, approve: Approver | None = None) -> Conversation:
@@ -151,6 +154,8 @@ class Host(Conversation):
 
         Those with one `id` are one conversation, in any process. Whoever chooses it must keep callers apart.
         """
+        if id is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id):
+            raise ValueError("a conversation's id is 1 to 64 letters, digits, _ and -")
         party = self._newcomer(who, approve)
         return Conversation(self._live, self._live.party(who, id, party.approve) if id else party, self)
 
@@ -289,6 +294,9 @@ class Host(Conversation):
     def _owns(self, receipt: Receipt) -> bool:
         return True
 
+    def _caller_of(self, receipt: Receipt) -> Identity:
+        return receipt.deferred.who
+
     def _installer(self, progress: Callable[[str], object] = len) -> "Installer":
         from skillward.installing.installer import Installer
 
@@ -296,6 +304,8 @@ class Host(Conversation):
 
     def _installed(self, name: str) -> str:
         source = self.skill(name).source
+        if isinstance(source, Server):
+            raise InstallError(f"{name} is an MCP server that the policy names; remove its table there")
         if source and source.kind == "builtin":
             raise InstallError(f"{name} is built in, so it can only be turned off")
         if not source or not (source.stored or source.problem):

@@ -27,7 +27,7 @@ CREATE TABLE files (
 CREATE INDEX files_by_conversation ON files (conversation);
 CREATE TABLE receipts (
     id TEXT PRIMARY KEY, state TEXT NOT NULL, fingerprint TEXT NOT NULL, user TEXT, conversation TEXT NOT NULL,
-    expires REAL NOT NULL, call BLOB, result BLOB);
+    expires REAL NOT NULL, approval TEXT UNIQUE, call BLOB, result BLOB, place TEXT);
 CREATE INDEX receipts_by_end ON receipts (expires);
 CREATE INDEX receipts_by_conversation ON receipts (conversation);
 CREATE INDEX receipts_waiting ON receipts (user) WHERE state = 'waiting';

@@ -89,7 +89,7 @@ class Live:
     def party(self, who: Identity, conversation: str, approve: Approver | None = None) -> Party:
         """A caller in a conversation that began before, perhaps in another process."""
         party = Party(who, approve, conversation, self.path.conversations.presence(conversation))
-        party.is_stored = True
+        party.is_stored, party.renew_at = True, 0
         return party
 
     def as_of_now(self, who: Identity) -> Identity | None:

@@ -66,7 +66,9 @@ class Presence:
 
 class Party:
     tools: dict[str, Tool] | None = None  # by route, those that it began with. None follows the policy
-    is_stored = False  # whether other processes can resume it
+    is_stored = False  # whether other processes can take it up,
+    is_resumable = False  # and whether by `Host.resume`
+    renew_at = float("inf")  # when to tell the ledger again that it is in use
     closed = False
 
     def __init__(
@@ -83,3 +85,8 @@ class Party:
         self.met: dict[str, object] = {}  # by skill, the `Memory` of the worker that last served it
         self.presence = presence or Presence()
         self.presence.parties.add(self)
+
+    @property
+    def stranger(self) -> str | None:
+        """Conversations that were begun with no user share nothing that goes by user. This tells them apart."""
+        return self.caller.conversation if self.who.user is None and self.is_resumable else None

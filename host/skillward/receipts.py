@@ -9,8 +9,10 @@ import hashlib
 import os
 import secrets
 import sqlite3
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -19,7 +21,7 @@ from skillward import wire
 from skillward.approvals import Approval
 from skillward.home import digest
 from skillward.ledger import Ledger
-from skillward.party import Identity
+from skillward.party import Identity, Party
 from skillward.result import Error, Result, failed
 from skillward.ticket import Ticket
 from skillward_policies.serving import Conversations as Rules
@@ -38,62 +40,68 @@ class Deferred(msgspec.Struct, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Receipt:
-    id: str
+    id: str  # from its key, if it has one
     state: str
     fingerprint: str
     user: str | None
     conversation: str
     expires: float
-    call: bytes | None
-    result: bytes | None
+    approval: str | None = None  # random, so that one which was shown can never come to mean another call
+    call: bytes | None = None
+    result: bytes | None = None
+    place: str | None = None  # if files went in or came out: the only conversation that may see the result
 
     @property
-    def deferred(self) -> Deferred | None:
-        return msgspec.msgpack.decode(self.call, type=Deferred) if self.call else None
+    def deferred(self) -> Deferred:
+        return msgspec.msgpack.decode(self.call or b"", type=Deferred)
 
-    def approval(self) -> Approval:
+    def shown(self) -> Approval:
         call = self.deferred
-        assert call
-        return Approval(call.tool, wire.unpack(call.arguments), self.user, self.conversation, self.id, call.asked)
+        return Approval(call.tool, wire.unpack(call.arguments), self.user, self.conversation, self.approval, call.asked)
 
-    def outcome(self) -> Result:
+    def outcome(self, asker: Party | None = None) -> Result:
         """What a caller is told, given that nobody is making the call right now."""
-        if self.result:
-            return dataclasses.replace(msgspec.convert(wire.unpack(self.result), Result), replayed=True)
         if self.state == "waiting":
-            return awaiting(self.id)
-        message = "the call was cut off midway, and may have taken effect; check before you make a new one"
-        return failed("interrupted", message)
+            message = f"the call waits for approval, with the id {self.approval}; do not repeat it"
+            return Result(
+                {"approval": self.approval}, message, Error("approval_required", message, approval=self.approval)
+            )
+        if self.state == "started":
+            return failed(
+                "interrupted", "the call was cut off midway, and may have taken effect; check before you make a new one"
+            )
+        if not self.result or (asker and self.place not in (None, _place(asker))):
+            return failed("denied", "that call has been made, and its result belongs to another conversation")
+        result = msgspec.convert(wire.unpack(self.result), Result)
+        value = result.files[0].data if result.mime_type and result.files else result.value
+        return dataclasses.replace(result, value=value, replayed=True)
 
 
-def awaiting(id: str) -> Result:
-    message = f"the call waits for approval, with the id {id}; do not repeat it"
-    return Result({"approval": id}, message, Error("approval_required", message, approval=id))
+def in_progress() -> Result:
+    return failed("in_progress", "that call is still being made; ask again later")
 
 
 class Receipts:
     def __init__(self, ledger: Ledger, rules: Callable[[], Rules]) -> None:
         self.ledger, self.rules = ledger, rules
 
-    def get(self, id: str) -> Receipt | None:
-        query = "SELECT * FROM receipts WHERE id = ? AND expires > ?"
-        return next((Receipt(*row) for row in self.ledger.read(query, id if id.isascii() else "", time.time())), None)
+    def of_approval(self, id: str) -> Receipt | None:
+        return next(iter(self._select("approval = ?", id if id.isascii() else "")), None)
 
     def waiting(self) -> list[Receipt]:
-        query = "SELECT * FROM receipts WHERE state = 'waiting' AND expires > ? ORDER BY expires"
-        return [Receipt(*row) for row in self.ledger.read(query, time.time())]
+        return self._select("state = 'waiting' ORDER BY expires")
 
     def claim(self, id: str | None = None) -> "Claim | None":
         """None while another holds it."""
         import fcntl  # which Windows lacks, where a policy can still be checked
 
         id = id or secrets.token_hex(16)
-        path = self.ledger.home.folder("locks") / digest(id)
+        path = self.ledger.home.folder("locks") / id
         fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(fd).st_nlink:  # else its last holder removed it just now
-                return Claim(self, id, self.get(id), path, fd)
+                return Claim(self, id, next(iter(self._select("id = ?", id)), None), path, fd)
         except BlockingIOError:
             pass
         except BaseException:
@@ -102,12 +110,14 @@ class Receipts:
         os.close(fd)
         return None
 
+    def _select(self, condition: str, *parameters: object) -> list[Receipt]:
+        rows = self.ledger.read(f"SELECT * FROM receipts WHERE expires > ? AND {condition}", time.time(), *parameters)
+        return [Receipt(*row) for row in rows]
+
 
 def keyed_id(ticket: Ticket) -> str:
-    """A key is its user's, across conversations. Those with no user are strangers to each other."""
-    party = ticket.party
-    stranger = party.caller.conversation if party.who.user is None and party.is_stored else None
-    return digest(party.who.user, stranger, ticket.key)[:32]
+    """A key is its user's, across conversations."""
+    return digest(ticket.party.who.user, ticket.party.stranger, ticket.key)[:32]
 
 
 def fingerprint(ticket: Ticket) -> str:
@@ -117,51 +127,78 @@ def fingerprint(ticket: Ticket) -> str:
     ).hexdigest()
 
 
+def _place(party: Party) -> str:
+    """A host's own conversation has a new id after each restart, and is the same one."""
+    return party.caller.conversation if party.is_stored else ""
+
+
 class Claim:
     """The sole right to move one receipt on. `found` is that receipt as it was."""
 
     def __init__(self, receipts: Receipts, id: str, found: Receipt | None, path: Path, fd: int) -> None:
         self.id, self.found = id, found
-        self._ledger, self._rules, self._path, self._fd = receipts.ledger, receipts.rules(), path, fd
+        self._ledger, self._rules, self._path = receipts.ledger, receipts.rules(), path
+        self._fd: int | None = fd
+        self._lock = threading.Lock()  # a cancelled caller may let go while its thread is about to write
 
     def defer(self, ticket: Ticket) -> Result:
         assert ticket.route
         who, now = ticket.party.who, time.time()
         call = Deferred(ticket.name, wire.pack(ticket.arguments), who, ticket.route.skill.identity, now, ticket.via)
-        with self._ledger.change(durable=True) as ledger:
+        receipt = self._new(ticket, "waiting", self._rules.approval_timeout)
+        receipt = dataclasses.replace(receipt, approval=secrets.token_hex(16), call=msgspec.msgpack.encode(call))
+        with self._change(durable=True) as ledger:
             query = "SELECT count(*) FROM receipts WHERE state = 'waiting' AND user IS ? AND expires > ?"
             if ledger.execute(query, [who.user, now]).fetchone()[0] >= self._rules.max_waiting:
                 message = f"{self._rules.max_waiting} calls wait for approval already; try again when some are answered"
                 return failed("rate_limited", message, rule="conversations.max_waiting")
-            self._write(ledger, ticket, "waiting", self._rules.approval_timeout, msgspec.msgpack.encode(call))
-        return awaiting(self.id)
+            _write(ledger, receipt)
+        return receipt.outcome()
 
     def start(self, ticket: Ticket) -> None:
-        with self._ledger.change(durable=True) as ledger:
-            self._write(ledger, ticket, "started", self._rules.retention, self.found.call if self.found else None)
+        receipt = self._new(ticket, "started", self._rules.retention)
+        if self.found and ticket.approval:
+            receipt = dataclasses.replace(self.found, state="started", expires=receipt.expires)
+        with self._change(durable=True) as ledger:
+            _write(ledger, receipt)
 
     def withdraw(self) -> None:
         """The call did not begin after all, so all is as it was."""
-        with self._ledger.change() as ledger:
+        with self._change() as ledger:
             ledger.execute("DELETE FROM receipts WHERE id = ?", [self.id])
             if self.found:
-                ledger.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", dataclasses.astuple(self.found))
+                _write(ledger, self.found)
 
-    def finish(self, result: Result) -> None:
-        stored, expires = wire.pack(dataclasses.asdict(result)), time.time() + self._rules.retention
-        with self._ledger.change() as ledger:
-            query = "UPDATE receipts SET state = 'done', result = ?, expires = ? WHERE id = ?"
-            ledger.execute(query, [stored, expires, self.id])
+    def finish(self, result: Result, ticket: Ticket | None = None) -> None:
+        place = _place(ticket.party) if ticket and (ticket.files or result.files) else None
+        once = dataclasses.replace(result, value=None) if result.mime_type and result.files else result
+        with self._change() as ledger:
+            ledger.execute(
+                "UPDATE receipts SET state = 'done', result = ?, place = ?, expires = ? WHERE id = ?",
+                [wire.pack(dataclasses.asdict(once)), place, time.time() + self._rules.retention, self.id],
+            )
 
     def release(self) -> None:
-        self._path.unlink(missing_ok=True)
-        os.close(self._fd)
+        with self._lock:
+            if self._fd is not None:
+                self._path.unlink(missing_ok=True)
+                os.close(self._fd)
+            self._fd = None
 
-    def _write(
-        self, ledger: sqlite3.Connection, ticket: Ticket, state: str, seconds: float, call: bytes | None
-    ) -> None:
-        caller, mark = ticket.party.caller, self.found.fingerprint if self.found else fingerprint(ticket)
-        ledger.execute(
-            "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, NULL)",
-            [self.id, state, mark, caller.user, caller.conversation, time.time() + seconds, call],
-        )
+    @contextmanager
+    def _change(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            if self._fd is None:
+                raise OSError("its caller has gone")
+            with self._ledger.change(durable=durable) as ledger:
+                yield ledger
+
+    def _new(self, ticket: Ticket, state: str, seconds: float) -> Receipt:
+        caller = ticket.party.caller
+        return Receipt(self.id, state, fingerprint(ticket), caller.user, caller.conversation, time.time() + seconds)
+
+
+def _write(ledger: sqlite3.Connection, receipt: Receipt) -> None:
+    ledger.execute(
+        "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", dataclasses.astuple(receipt)
+    )

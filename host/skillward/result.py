@@ -60,6 +60,13 @@ class Result:
         return self.error.approval if self.error else None
 
 
+class Refused(Exception):
+    """The call ends with this result, and its tool has surely not begun."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
 def failed(
     code: str, message: str, detail: bytes = b"null", traceback: str = "", rule: str = "", want: Want | None = None
 ) -> Result:
@@ -74,7 +81,9 @@ def masked(result: Result, mask: Mask) -> Result:
             error, code=mask.text(error.code), message=mask.text(error.message), traceback=mask.text(error.traceback)
         )
     text = mask.text(result.text)
-    files = tuple(File(mask.text(file.name), mask.data(file.data), mask.text(file.mime_type)) for file in result.files)
+    files = tuple(
+        File(mask.text(file.name), mask.data(file.data), mask.text(file.mime_type), file.id) for file in result.files
+    )
     return replace(
         result,
         value=text if result.value is result.text else mask.value(result.value),

@@ -13,7 +13,7 @@ from typing import Protocol
 from skillward.backoff import Backoff
 from skillward.cell import Cell, Services
 from skillward.party import Party
-from skillward.result import Result, failed
+from skillward.result import Refused, Result, failed
 from skillward.routes import Route
 from skillward.skills import Skill
 from skillward.ticket import Ticket
@@ -30,7 +30,7 @@ class Runner(Protocol):
     """All that the call path knows of where a tool runs."""
 
     async def run(self, route: Route, ticket: Ticket) -> Result:
-        """Raises `Unavailable` if it is sure that the tool has not begun."""
+        """Raises `Unavailable` or `Refused` if it is sure that the tool has not begun."""
 
     def end_conversation(self, conversation: str) -> None: ...
 
@@ -68,10 +68,10 @@ class LocalRunner:
                     self._backoff.note(key, str(error), error)
                 if not self._closed.is_set():
                     raise Unavailable(str(error)) from None
-                return _closed_meanwhile(route)
+                raise _closed_meanwhile(route) from None
         try:
             if party.closed:
-                return _closed_meanwhile(route)
+                raise _closed_meanwhile(route)
             result = await worker.call(route.tool, ticket)
             ticket.memory, ticket.resident = None if isolation == "call" else worker.memory, worker.resident
             if result.error and worker.crashed:
@@ -167,5 +167,5 @@ class LocalRunner:
                 self._retire(key, cell)
 
 
-def _closed_meanwhile(route: Route) -> Result:
-    return failed("cancelled", f"{route.tool.name} did not run: its conversation was closed")
+def _closed_meanwhile(route: Route) -> Refused:
+    return Refused(failed("cancelled", f"{route.tool.name} did not run: its conversation was closed"))

@@ -2,7 +2,8 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
@@ -14,7 +15,7 @@ from skillward.result import Result
 from skillward.waiting import Waiting
 
 if TYPE_CHECKING:
-    from skillward.receipts import Claim
+    from skillward.receipts import Claim, Receipt
     from skillward.routes import Route
 
 OnProgress = Callable[[float, float | None, str], object]
@@ -33,7 +34,7 @@ class Ticket:
     on_progress: OnProgress | None = None
     approve: Approver | None = None  # in place of the conversation's
     key: str | None = None  # for idempotency
-    approval: str | None = None  # the id of a waiting approval that this call answers
+    approval: "Receipt | None" = None  # the waiting one that this call answers
     via: str | None = None  # the skill that makes this call
     refusal: Result | None = None  # why it must not run, although it is allowed
     deadline = float("inf")
@@ -48,6 +49,7 @@ class Ticket:
     call_back: "Callable[[Ticket, str, object, float], Coroutine[Any, Any, Result]]"  # for a call that its skill makes
     stop: Callable[[], object] | None = None
     cancelled = False
+    lingering: Future[None] | None = None  # an application's sync tool that still runs after its call has ended
 
     def __init__(self, name: str, arguments: Any, party: Party, waiting: Waiting) -> None:
         self.name, self.arguments, self.party, self.waiting = name, arguments, party, waiting
@@ -62,3 +64,11 @@ class Ticket:
         self.cancelled = True
         if self.stop:
             threading.Thread(target=self.stop, name="skillward", daemon=True).start()
+
+
+def cancel_all(tickets: Sequence[Ticket]) -> None:
+    """All are marked before any is stopped, or one that waits for its turn in a batch could get it."""
+    for ticket in tickets:
+        ticket.cancelled = True
+    for ticket in tickets:
+        ticket.cancel()

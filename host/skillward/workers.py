@@ -1,5 +1,6 @@
 """Talking to one worker: starting its skill, making a call, and stopping a call that must end."""
 
+import os
 import secrets
 import signal
 from collections.abc import Callable
@@ -59,6 +60,7 @@ class SkillWorker:
     ) -> None:
         self._on_log, self.link, self._worker, self._grant, self._log = on_log, worker.link, worker, start.grant, log
         self.last_used, self.memory = monotonic(), Memory(secrets.token_hex(8))
+        self._pid = os.getpid()
         self._ended: tuple[str, str] | None = None
         try:
             exchange = self.link.request(start.id, wire.frame(start))
@@ -143,7 +145,7 @@ class SkillWorker:
             self.link.post(wire.frame(Reply(message.id, result.value, error)))
 
     def _interrupt(self, call: int, exchange: Exchange) -> None:
-        if self.link.awaits(call):
+        if self.link.awaits(call) and os.getpid() == self._pid:  # a forked child has a copy of its parent's calls
             self._stop(call, exchange)
 
     def _stop(self, call: int, exchange: Exchange) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -230,3 +231,22 @@ def test_events_come_before_and_after_every_call(project, call):
         *[("before", "nope", None), ("after", "nope", None)],
     ]
     assert events[0].id == events[1].id != events[2].id and events[1].result is result and events[1].seconds > 0
+
+
+def test_nothing_overtakes_a_sync_tool_that_outlives_its_timeout(project):
+    host, go = project.host({}, application={"timeout": "50ms", "max_concurrent": 1}), threading.Event()
+    host.tool("write", level="write")(lambda: go.wait(20))
+    late, held = host.batch([("write",), ("write",)])
+    assert "may take effect" in refusal(late, "timeout") and "still runs" in refusal(held, "held_back")
+    refusal(host.call("write"), "rate_limited")
+    go.set()
+    eventually(lambda: host.call("write").ok)
+
+
+def test_an_approval_that_comes_after_its_caller_has_gone_runs_nothing(project):
+    host, ran = project.anything(calls=["pay"], timeout="200ms"), []
+    host.tool("pay", approve=True)(lambda: ran.append(1))
+    refusal(run(host.conversation(approve=lambda _: time.sleep(0.3) or True), "ctx.call('pay')"), "timeout")
+    chat = host.conversation(approve=lambda _: chat.delete() or True)
+    refusal(chat.call("pay"), "cancelled")
+    assert ran == []

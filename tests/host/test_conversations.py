@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from skillward import Host, NoSuchConversation
+from skillward import Host, Identity, NoSuchConversation
 from support import eventually, refusal, run, value, working_in
 
 COUNTER = """
@@ -113,7 +113,7 @@ def test_the_caller_is_told_when_a_skill_has_lost_its_memory(project):
         assert up(again) == (2, False)
     assert up(chat) == (3, False)
     assert [up(elsewhere.resume(chat.id, "u1")) for _ in range(2)] == [(1, True), (2, False)]
-    assert up(host.resume(chat.id, "u1")) == (4, True)
+    assert up(chat) == (4, True)
     assert up(host.conversation("u1")) == (1, False)
 
 
@@ -157,3 +157,22 @@ def test_a_ledger_of_a_later_format_is_left_alone(project):
     with closing(sqlite3.connect(project.home / "ledger.sqlite")) as ledger:
         ledger.execute("PRAGMA user_version = 99")
     assert "newer Skillward" in refusal(run(host, ""), "unavailable")
+
+
+def test_use_keeps_it_and_deleting_ends_it_everywhere(project):
+    host = project.host(BOTH)
+    chat = host.conversation("u1")
+    with closing(sqlite3.connect(project.home / "ledger.sqlite")) as ledger:
+        expiry = ledger.execute("SELECT expires FROM conversations").fetchall()
+        eventually(
+            lambda: (
+                chat.call("plain_one").ok and ledger.execute("SELECT expires FROM conversations").fetchall() > expiry
+            )
+        )
+    another(project).resume(chat.id, "u1").delete()
+    with pytest.raises(NoSuchConversation):
+        chat.attach("a.txt", b"")
+    eventually(lambda: "deleted" in chat.call("plain_one").text)
+    assert not list(project.home.glob("files/*/*"))
+    with pytest.raises(ValueError, match="letters"):
+        host.following(Identity(), "../ws")

@@ -182,7 +182,8 @@ def test_approval_by_elicitation(project, guarded):
         assert "nobody to ask" in post(can={})["result"]["content"][0]["text"]
         yes = {"requestState": post()["result"]["requestState"], "inputResponses": {"approval": {"action": "accept"}}}
         assert "error" in post(path="other", **yes) and "error" in post("bob", **yes) and not list(project.ws.iterdir())
-        assert not post(**yes)["result"]["isError"]
+        ending = {"Authorization": f"Bearer {secret('ann')}", "Mcp-Session-Id": ""}
+        assert httpx2.delete(url, headers=ending).status_code == 404 and not post(**yes)["result"]["isError"]
         (project.ws / "f").unlink()
         assert post(**yes)["result"]["_meta"]["skillward/replayed"] and not list(project.ws.iterdir())
 

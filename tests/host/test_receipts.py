@@ -1,13 +1,14 @@
 """Calls that run at most once: idempotency keys, and approvals that wait."""
 
 import asyncio
+import functools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skillward import LATER, Host, NoSuchApproval
+from skillward import LATER, Host, Image, NoSuchApproval
 from support import eventually, refusal, value
 
 TALLY = """
@@ -128,7 +129,47 @@ def test_an_approval_that_is_rejected_outdated_or_expired_runs_nothing(project, 
     host = start({"conversations": {"approval_timeout": "1ms"}}, approve=True, timeout="1s")
     assert "changed meanwhile" in refusal(host.approve(outdated), "denied")
     expired = host.call("tally_add", approve=LATER).approval
-    eventually(lambda: len(host.approvals()) == 2)
+    eventually(lambda: len(host.approvals()) == 1)
     with pytest.raises(NoSuchApproval):
         host.approve(expired)
     assert tally(project) == ""
+
+
+def test_an_approval_that_was_shown_never_comes_to_mean_another_call(project, start):
+    host = start(approve=True)
+    first = host.conversation("u1", approve=LATER)
+    shown = first.call("tally_add", {"text": "harmless"}, idempotency_key="k").approval
+    first.delete()
+    second, third = (host.conversation("u1", approve=LATER) for _ in range(2))
+    ids = [chat.call("tally_add", {"text": "b"}, idempotency_key="k").approval for chat in (second, third)]
+    for stale in (shown, ids[0]):
+        with pytest.raises(NoSuchApproval):
+            host.approve(stale)
+    third.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        third.approve(ids[1])
+    assert ids[1] in project.cli("approvals").stdout and tally(project) == ""
+    assert project.cli("approvals", "--approve", ids[1]).stdout == '["b",0]\n' and tally(project) == "b"
+
+
+def test_a_conversation_gains_no_right_by_approving(project, start):
+    host = start(approve=True, roles=["staff"])
+    chat = host.conversation("u1", ["staff"], approve=LATER)
+    id = chat.call("tally_add").approval
+    refusal(host.resume(chat.id, "u1", roles=[]).approve(id), "denied")
+    assert project.cli("approvals", "--reject", id).returncode == 0 and host.approvals() == [] and tally(project) == ""
+
+
+def test_a_receipt_takes_no_file_to_another_conversation(project):
+    host = project.host({})
+    host.tool("draw")(lambda: Image(b"png"))
+    host.tool("take")(lambda deep: 1)
+    chat, other = host.conversation("u1"), host.conversation("u1")
+    first, again = (chat.call("draw", idempotency_key="k") for _ in range(2))
+    assert (again.value, again.files, again.replayed) == (b"png", first.files, True)
+    refusal(other.call("draw", idempotency_key="k"), "denied")
+    deep = functools.reduce(lambda inner, _: [inner], range(600), [])
+    refusal(chat.call("take", {"deep": deep}, idempotency_key="deep"), "invalid_arguments")
+    value(chat.call("take", {"deep": 1}, idempotency_key="plain"))
+    chat.delete()
+    refusal(other.call("take", {"deep": 1}, idempotency_key="plain"), "denied")

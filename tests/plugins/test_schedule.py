@@ -120,3 +120,10 @@ def test_a_missed_run_is_made_once_if_it_is_not_too_late(project):
     jobs = value(chat.call("schedule_list"))
     outcomes = sorted((job["tool"], job["last_run"]["outcome"], bool(job["next_run"])) for job in jobs)
     assert outcomes == [("files_write", "missed", False), ("files_write", "ok", True), ("own", "ok", True)]
+
+
+def test_conversations_with_no_user_are_strangers(project):
+    host = project.host(SKILLS)
+    one, other = (host.conversation(roles=["staff"]) for _ in range(2))
+    value(one.call("schedule_create", WRITE | {"when": "in 1 hour"}))
+    assert [chat.call("schedule_list").no_data for chat in (one, other, host)] == [False, True, False]

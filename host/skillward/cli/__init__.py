@@ -3,6 +3,7 @@
 import click
 
 from skillward.cli import (
+    approving,
     audit,
     authoring,
     installing,
@@ -41,3 +42,4 @@ for command in (
     *(audit.audit, watching.stats, watching.errors, monitor.monitor),
 ):
     main.add_command(command)
+main.add_command(approving.approvals)

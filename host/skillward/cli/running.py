@@ -3,12 +3,15 @@
 import base64
 import json
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from skillward.approvals import ask_terminal
 from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
+
+if TYPE_CHECKING:
+    from skillward.result import Result
 
 
 @click.command()
@@ -29,6 +32,10 @@ def call(tool: str, pairs: tuple[str, ...], document: str | None, caller: dict[s
         with plain_errors():
             chat = host.following(Identity(**caller), approve=ask_terminal if sys.stdin.isatty() else None)
         result = chat.call(tool, arguments)
+    report(result, as_json)
+
+
+def report(result: "Result", as_json: bool) -> None:
     if as_json:
         value = base64.b64encode(result.value).decode() if result.mime_type else result.value
         error = result.error and {"code": result.error.code, "message": result.error.message}

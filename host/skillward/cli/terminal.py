@@ -62,7 +62,7 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
-    click.echo(json.dumps(value))  # all ASCII, so nothing in it can be a terminal escape
+    click.echo(json.dumps(value, default=repr))  # all ASCII, so nothing in it can be a terminal escape
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -12,7 +12,7 @@ from mcp.server.streamable_http_manager import DEFAULT_SESSION_IDLE_TIMEOUT, Str
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request as HttpRequest
 from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from skillward.conversation import Conversation
 from skillward.home import digest
@@ -69,6 +69,8 @@ class HttpApp:
         if scheme.lower() != "bearer" or (who := await self._identify(token.strip())) is None:
             refusal = PlainTextResponse("A valid bearer token is needed.", 401, {"WWW-Authenticate": "Bearer"})
             return await refusal(scope, receive, send)
+        if self.host._path.outdated():  # here, or whatever next looks at the policy would reload it on the loop
+            await asyncio.to_thread(self.host._path.refresh)
         key = msgspec.json.encode(who, order="sorted")
         if (endpoint := self._endpoints.get(key)) is None or endpoint.task.done():
             endpoint = self._endpoints[key] = _Endpoint(self, who)
@@ -103,13 +105,18 @@ class _Endpoint:
         self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     async def serve(self, request: HttpRequest, receive: Receive, send: Send) -> None:
+        async def noting(message: Message) -> None:
+            statuses.append(message.get("status"))
+            await send(message)
+
         self._busy += 1
+        statuses: list[object] = []
         try:
             await self._ready.wait()
-            await self._manager.handle_request(request.scope, receive, send)
+            await self._manager.handle_request(request.scope, receive, noting if request.method == "DELETE" else send)
         finally:
             self._busy, self._last_used = self._busy - 1, monotonic()
-        if request.method == "DELETE" and _SESSION in request.headers and _CONVERSATION not in request.headers:
+        if 200 in statuses and _SESSION in request.headers and _CONVERSATION not in request.headers:
             chat = self._named(request.headers[_SESSION])
             self.server.forget(chat.id)
             self._named.cache_clear()
@@ -129,4 +136,6 @@ class _Endpoint:
     def _open(self, name: str) -> Conversation:
         """The same caller and name give the same conversation, in every process."""
         who = self._who
-        return self._host.following(who, digest(who.token, who.user, sorted(who.attributes.items()), name)[:32])
+        # One of the policy's tokens keeps its conversations when its rights change. Any other is known only by those.
+        rights = who.token or (who.roles, who.scopes, who.agent)
+        return self._host.following(who, digest(rights, who.user, sorted(who.attributes.items()), name)[:32])

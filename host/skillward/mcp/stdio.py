@@ -55,12 +55,16 @@ class _Pipes:
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in _lines():
-            message = _envelope(line)
+            try:
+                text = line.decode()
+            except UnicodeDecodeError:
+                text = "a line that is not UTF-8"  # which the SDK refuses
+            message = _envelope(text)
             if message.method not in (None, "subscriptions/listen") and message.id is not None:
                 self._unanswered[str(message.id)] += 1
             elif message.method == "notifications/cancelled" and message.params:
                 self._settle(message.params.request_id)
-            yield line.decode(errors="replace")
+            yield text
         self._answered.clear()
         if self._unanswered:
             with suppress(TimeoutError):
