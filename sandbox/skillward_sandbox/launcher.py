@@ -1,7 +1,7 @@
 """The launcher: a clean interpreter with the runtime imported, from which every warden is forked.
 
 Whatever it has held, a plugin could find in its own memory. So it starts with a bare environment, and
-reads no plan: each arrives as a descriptor, for the child alone to read.
+reads no plan: each arrives as a descriptor, for the child alone to read. Between forks it is the sentry.
 """
 
 import gc
@@ -35,24 +35,30 @@ def main(requests: socket.socket, host: int, entry: str, preload: bool) -> None:
         return
 
     from skillward_sandbox import seccomp, template, warden
+    from skillward_sandbox.sentry import Sentry
 
     if preload:
         pkgutil.resolve_name(entry)
     for programs in (False, True):
         seccomp.filters(found, programs=programs)
+    sentry = Sentry()
     gc.freeze()
 
     def become_warden(control: socket.socket, plan_fd: int, gate: int) -> None:
         requests.close()
+        sentry.leave()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with open(plan_fd, "rb") as file:
             plan = msgspec.msgpack.decode(file.read(), type=Plan)
         if plan.machine.namespaces and namespaces.become_init():
             return
         adopt_orphans()
-        warden.Warden(plan, control, socket.socket(fileno=gate), host, entry).run()
+        warden.Warden(plan, control, socket.socket(fileno=gate), host, entry, sentry.post).run()
 
-    while fds := socket.recv_fds(requests, 1, 3)[1]:
+    while True:
+        sentry.stand_until(requests.fileno())
+        if not (fds := socket.recv_fds(requests, 1, 3)[1]):
+            return
         with socket.socket(fileno=fds[0]) as control:
             template.fork(partial(become_warden, control, *fds[1:]))
         for fd in fds[1:]:

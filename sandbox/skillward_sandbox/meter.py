@@ -22,21 +22,21 @@ class Meter:
         self._allowance = {"cpu_time": limits.cpu_time, "max_written": float(limits.max_written)}
         self._left = dict(self._allowance)
         self._totals = dict.fromkeys(self._allowance, 0.0)
-        self._clocks: dict[int, int | None] = {}
+        self.clocks: dict[int, int | None] = {}
 
     def idle(self) -> bool:
         """Whether no process has run since the last sample, in which case nothing can have changed."""
-        return bool(self._clocks) and all(_cpu_clock(pid) == then for pid, then in self._clocks.items())
+        return bool(self.clocks) and all(_cpu_clock(pid) == then for pid, then in self.clocks.items())
 
     def sample(self, group: Iterable[int], calls: int) -> str | None:
         """The policy key of a limit that `group` has passed. `calls` began since the last sample."""
         limits = self._limits
-        before = {pid: _cpu_clock(pid) for pid in self._clocks}
+        before = {pid: _cpu_clock(pid) for pid in self.clocks}
         pids = list(islice(group, limits.max_processes + 1))
         if len(pids) > limits.max_processes:
             return "max_processes"
         # A clock that was read before the walk cannot hide a fork that came after it.
-        self._clocks = {pid: before.get(pid, -1) for pid in pids}
+        self.clocks = {pid: before.get(pid, -1) for pid in pids}
         totals = dict.fromkeys(self._allowance, 0.0)
         resident = threads = 0
         for pid in pids:
@@ -59,9 +59,14 @@ class Meter:
         return None
 
 
+def clock_of(pid: int) -> int:
+    """The id that clock_getcpuclockid(3) would give."""
+    return ~pid << 3 | 2
+
+
 def _cpu_clock(pid: int) -> int | None:
     try:
-        return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) would give
+        return time.clock_gettime_ns(clock_of(pid))
     except OSError:
         return None
 

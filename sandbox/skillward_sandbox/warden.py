@@ -31,8 +31,10 @@ from skillward_sandbox.broker import Broker
 from skillward_sandbox.kernel import drop_privileges
 from skillward_sandbox.meter import INTERVAL, Meter
 from skillward_sandbox.plan import CONFINED, Ending, Plan
+from skillward_sandbox.sentry import hand_over
 
 GRACE = 2.0
+_QUIET_SAMPLES = 10  # and then the sentry takes over
 
 
 @dataclass(eq=False)
@@ -50,7 +52,10 @@ class _Finished(Exception):
 
 
 class Warden:
-    def __init__(self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: str) -> None:
+    def __init__(
+        self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: str, post: socket.socket
+    ) -> None:
+        self._post = post
         self._plan, self._control, self._gate, self._host = plan, control, gate, host
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -106,8 +111,11 @@ class Warden:
         self._watch(self._output, self._on_output)
 
     def _serve(self) -> None:
-        next_sample = 0.0
+        next_sample, quiet = 0.0, 0
         while self._workers or self._control.fileno() in self._handlers:
+            if quiet >= _QUIET_SAMPLES:
+                self._sleep()
+                quiet = 0
             # A handler can close a descriptor that a later one reuses, so find them all first.
             events = self._poll.poll(max(0, next_sample - time.monotonic()) * 1000)
             for fd, event, handler in [(fd, event, self._handlers[fd]) for fd, event in events]:
@@ -116,7 +124,25 @@ class Warden:
             self._send_orders()
             if (now := time.monotonic()) >= next_sample:
                 next_sample = now + INTERVAL
-                self._sample(now)
+                quiet = quiet + 1 if self._is_quiet() else 0
+                if not quiet:
+                    self._sample(now)
+
+    def _is_quiet(self) -> bool:
+        """Whether nothing has run since the last sample, and nothing is due."""
+        return (
+            all(worker.deadline == math.inf and worker.meter.idle() for worker in self._workers) and self._meter.idle()
+        )
+
+    def _sleep(self) -> None:
+        """Until something runs, or there is an event."""
+        meters = [self._meter, *(worker.meter for worker in self._workers)]
+        clocks = {pid: shown for meter in meters for pid, shown in meter.clocks.items()}
+        if self._is_quiet() and not self._orders and (alarm := hand_over(self._post, clocks)):
+            with alarm:
+                self._poll.register(alarm, select.POLLIN)
+                self._poll.poll()
+                self._poll.unregister(alarm)
 
     def _watch(self, fd: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
         self._handlers[fd] = handler

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -222,3 +223,23 @@ def test_a_call_works_after_the_launcher_was_killed(project):
     launcher.kill()
     eventually(lambda: launcher.status() == psutil.STATUS_ZOMBIE and launcher.num_threads() == 1)
     assert value(run(host, "result = 1")) == 1
+
+
+@pytest.mark.parametrize("sentry", ["alive", "killed"])
+def test_a_limit_holds_for_a_skill_whose_warden_has_gone_to_sleep(walled, sentry):
+    host = walled.anything(level="write", base_path="ws", memory="60MB")
+    os.mkfifo(bell := walled.ws / "bell")
+    flood = "open('bell').read(); held = b'x' * 100_000_000; time.sleep(25)"
+    value(run(host, f"import threading, time; threading.Thread(target=exec, args=[{flood!r}, globals()]).start()"))
+    warden = min(working_in(walled.ws), key=lambda process: len(process.parents())).parent()
+
+    def sleeps():
+        before = warden.num_ctx_switches()
+        time.sleep(0.2)
+        return warden.num_ctx_switches() == before
+
+    eventually(sleeps)
+    if sentry == "killed":
+        next(parent for parent in warden.parents() if parent.ppid() == os.getpid()).kill()
+    bell.write_text("")
+    eventually(lambda: len(working_in(walled.ws)) == 1)
