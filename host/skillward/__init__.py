@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from skillward_policies.model import Policy as Policy
     from skillward_policies.model import PolicyError as PolicyError
 
+WORKER_ENTRY = "skillward_plugins.runtime.entry:prepare"  # what the launcher loads for every template
+
 _HOMES = {
     name: module
     for module, names in {

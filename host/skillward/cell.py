@@ -1,6 +1,7 @@
 """A cell: one template, for one skill and one user, and the workers that were forked from it."""
 
 import logging
+import math
 import os
 import threading
 from collections import deque
@@ -29,7 +30,7 @@ from skillward_sandbox.egress import Egress, Resolver
 from skillward_sandbox.handles import Worker
 from skillward_sandbox.text import as_text
 
-_SPARES = 2
+_SPARES, _BURST = 4, 8
 _ABANDONED = 5.0  # a worker that was started for one call, which was cancelled before it got there
 _skill_logs = logging.getLogger("skillward.skills")
 _skill_logs.addHandler(logging.NullHandler())
@@ -102,6 +103,7 @@ class Cell:
         self._seats: dict[Hashable, SkillWorker] = {}
         self._starting: dict[Hashable, Future[SkillWorker]] = {}
         self._spares: deque[Worker] = deque()
+        self._forks = deque([-math.inf] * _BURST, _BURST)  # when the latest were asked for
         self._last_used = monotonic()
 
     def ready(self, seat: Hashable) -> SkillWorker | None:
@@ -149,6 +151,8 @@ class Cell:
                 if not worker.link.busy and (worker.last_used < unwanted or worker.link.fault)
             ]
             workers = [self._seats.pop(seat) for seat in seats]
+            while self._spares and not self._is_busy():
+                self._spares.pop().release()
             unused = not self._seats and not self._starting and self._last_used < limit
         for worker in workers:
             worker.release()
@@ -176,15 +180,21 @@ class Cell:
             self._seats[seat], self._last_used = worker, monotonic()
         return worker
 
+    def _is_busy(self) -> bool:
+        return self.rules.isolation == "call" or monotonic() - self._forks[0] < _ABANDONED
+
     def _fork(self) -> Worker:
-        """Where each call takes a worker, a few are forked ahead. Their skill is constructed only on use."""
+        """Where workers come and go, a few are forked ahead. Their skill is constructed only on use."""
+        self._forks.append(monotonic())
+        ahead = _SPARES if self._is_busy() else 0
         frame_limit = self._start.grant.limits.max_output + ERROR_ROOM
         while True:
             with self._lock:
-                while len(self._spares) <= (_SPARES if self.rules.isolation == "call" else 0):
+                is_new = not self._spares
+                while len(self._spares) <= ahead:
                     self._spares.append(self._template.spawn(decode_answer, frame_limit))
-                worker, spared = self._spares.popleft(), bool(self._spares)
-            if not spared or worker.link.alive():
+                worker = self._spares.popleft()
+            if is_new or worker.link.alive():
                 return worker
             worker.release()
 

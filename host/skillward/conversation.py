@@ -45,6 +45,14 @@ class Conversation:
         route = self._path.router.find(tool, arguments, self._party)
         return route.tool if route and route.decision.allowed else None
 
+    def may_need_approval(self, tool: str, arguments: Mapping[str, Any] | None = None) -> bool:
+        """True if such a call does, if its tool can make calls of its own, or the policy has just changed."""
+        route = self._path.router.find(tool, arguments, self._party)
+        return (
+            bool(route and (route.needs_approval or (route.skill.rules and route.skill.rules.calls)))
+            or self._path.outdated()
+        )
+
     def offered_skills(self) -> list[Skill]:
         """Those that this caller has a tool of."""
         routes = (route for route in self._router().offered(self._party) if not route.tool.is_applications)

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from skillward.application import Function, Options
 from skillward.approvals import Approver
 from skillward.bindings import Bindings
-from skillward.checks import Finding, check
 from skillward.conversation import Conversation
 from skillward.conversations import NoSuchConversation
 from skillward.events import CallEvent
@@ -39,6 +38,7 @@ from skillward_policies.rules import SkillRules
 from skillward_sandbox.egress import Resolver, resolve
 
 if TYPE_CHECKING:
+    from skillward.checks import Finding
     from skillward.installing.installer import Installation, Installer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -212,8 +212,10 @@ class Host(Conversation):
         """What the wall is built from here."""
         return self._live.services.planner.machine()
 
-    def check(self) -> list[Finding]:
+    def check(self) -> "list[Finding]":
         """What would stop an enabled skill from running here, and rules that may not do what they seem to."""
+        from skillward.checks import Finding, check
+
         findings = check(self.policy, self.skills(), self._live.services.planner, self._live.services.vault)
         mistake = self._path.application.functions and self._path.application.mistake()
         return [*findings, Finding("error", "application", mistake)] if mistake else findings

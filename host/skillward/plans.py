@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from skillward import WORKER_ENTRY
 from skillward.grants import Granter, limits_of
 from skillward.home import Home
 from skillward.servers import Server
@@ -36,7 +37,6 @@ if TYPE_CHECKING:  # these load only on Linux
 # call, and `shell` needs the shells, whose every line it has judged.
 _GUARDS_ITSELF = "skillward_plugins.builtin.files"
 _RUNS_SHELLS = "skillward_plugins.builtin.shell"
-_ENTRY = "skillward_plugins.runtime.entry:prepare"
 _ENVIRONMENT = {"LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1", "RES_OPTIONS": "use-vc attempts:1", "LOCALDOMAIN": "."}
 _CERTIFICATES = (
     "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT"
@@ -47,7 +47,7 @@ class Launchers:
     """One that has the runtime imported, and one for plugins that bring their own packages. Each starts on use."""
 
     def __init__(self) -> None:
-        self.warm, self.bare = Launcher(_ENTRY), Launcher(_ENTRY, preload=False)
+        self.warm, self.bare = Launcher(WORKER_ENTRY), Launcher(WORKER_ENTRY, preload=False)
 
     def launch(self, plan: Plan, *egress: Callable[[socket.socket], object]) -> Template:
         return (self.bare if plan.site else self.warm).launch(plan, *egress)
@@ -105,7 +105,7 @@ class Planner:
         own = source.target if source.kind == "builtin" else None
         shells = ["bash", "sh"] if own == _RUNS_SHELLS and reaches(grant.level, "execute") else []
         server = source.programs if isinstance(source, Server) else ()
-        programs = Programs(grant, [*grant.commands.programs, *shells, *server], self._granter.untrusted)
+        programs = Programs(grant, [*grant.programs, *shells, *server], self._granter.untrusted)
         # Where the host is told to find its certificates, a skill that connects finds them too.
         certificates = {name: os.environ[name] for name in _CERTIFICATES.split() if connects and name in os.environ}
         read = [
@@ -120,7 +120,7 @@ class Planner:
         covered = {str(self._home.root)} & carve_outs.found.keys()
         shown: dict[str, Access] = {path: "read" for path in system.resolved(source.code) if within_any(path, covered)}
         inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
-        commits = grant.git_writable and "git" in grant.commands.programs
+        commits = grant.git_writable and "git" in grant.programs
         plan = Plan(
             machine=machine,
             limits=grant.limits,

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from skillward_policies.commands import check_rule
 from skillward_policies.hosts import UNIX, parse_rule
 from skillward_policies.paths import PLACEHOLDER
 
@@ -57,6 +56,8 @@ def _pattern(pattern: str) -> str:
 
 
 def _command(rule: str) -> str:
+    from skillward_policies.commands import check_rule
+
     check_rule(rule)
     return rule
 

@@ -4,12 +4,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from skillward_policies.commands import CommandRules
 from skillward_policies.decision import Decision, format_size, table_of
 from skillward_policies.hosts import HostRules
 from skillward_policies.paths import Patterns, within_any
+
+if TYPE_CHECKING:
+    from skillward_policies.commands import CommandRules
 
 Level = Literal["read", "write", "execute", "admin"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -64,8 +66,14 @@ class Grant:
     def hosts(self) -> HostRules:
         return HostRules(self.allow_hosts, self.deny_hosts)
 
+    @property
+    def programs(self) -> Sequence[str]:
+        return list(self.commands.programs) if self.allow_commands else []
+
     @cached_property
-    def commands(self) -> CommandRules:
+    def commands(self) -> "CommandRules":
+        from skillward_policies.commands import CommandRules  # which most policies need not wait for
+
         return CommandRules(self.allow_commands, self.deny_commands)
 
     def explain(self, decision: Decision) -> str:

@@ -8,7 +8,6 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
-from skillward_policies.commands import CommandRules
 from skillward_policies.fields import Table
 from skillward_policies.grant import reaches
 from skillward_policies.hosts import HostRules, parse_rule
@@ -99,6 +98,8 @@ def _narrows(rules: SkillRules, name: str, value: Any) -> bool:
         case "paths.write":
             return inside(value, rules.writable)
         case "commands.allow":
+            from skillward_policies.commands import CommandRules
+
             commands = CommandRules(rules.commands.allow)
             if not set(CommandRules(value).programs) <= set(commands.programs):
                 return False

@@ -1,6 +1,7 @@
 """The policy file as one model. TOML, JSON and YAML all load into it."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,7 @@ from skillward_policies.secrets import SecretSource
 from skillward_policies.serving import Application, Attachments, Audit, Console, Conversations, Token
 
 SUBJECTS = ("call", "command", "read", "write", "host")
+_no_rules = cache(SkillRules)
 
 
 class PolicyError(Exception):
@@ -122,7 +124,7 @@ class Policy(Table):
 
     def rules(self, skill: str | None = None, agent: str | None = None) -> SkillRules:
         """A skill's table, over its preset, over the defaults. With no name: the defaults alone."""
-        rules = overlay(SkillRules(), self.defaults)
+        rules = overlay(_no_rules(), self.defaults)
         if skill is not None:
             own = self.skills[skill]
             rules = overlay(overlay(rules, preset(own.preset)) if own.preset else rules, own)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -13,11 +12,11 @@ from typing import Any
 import msgspec
 
 from skillward_policies.protections import Machine
+from skillward_sandbox import spawning
 from skillward_sandbox.link import Link
 from skillward_sandbox.plan import CONFINED, Ending, Greeting, Plan
 
 _PATIENCE = 30.0  # for our own processes, which answer in milliseconds unless the machine is stuck
-_INTERPRETER_NEEDS = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE", "TZ")
 
 
 class Unavailable(Exception):
@@ -103,9 +102,9 @@ class Launcher:
     """
 
     def __init__(self, entry: str, *, preload: bool = True) -> None:
-        self._arguments = [entry, "--preload"] if preload else [entry]
+        self._entry, self._preload = entry, preload
         self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._running: spawning.Spawned | None = None
         self._greeting: Greeting | None = None
 
     def greeting(self) -> Greeting:
@@ -142,30 +141,15 @@ class Launcher:
 
     def _stop(self) -> None:
         if self._running:
-            process, requests = self._running
+            spawning.stop(self._running)
             self._running = None
-            requests.close()
-            process.kill()
-            process.wait()
 
     def _connect(self) -> socket.socket:
         if self._running and self._running[0].poll() is None:
             return self._running[1]
         self._stop()
-        requests, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        process, requests = self._running = spawning.spawn(self._entry, preload=self._preload)
         requests.settimeout(_PATIENCE)
-        with far, open(os.pidfd_open(os.getpid()), "rb", buffering=0) as host:
-            fds = (far.fileno(), host.fileno())
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "skillward_sandbox.launcher", *map(str, fds), *self._arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                cwd="/",
-                env=_bare_environment(),
-                pass_fds=fds,
-                start_new_session=True,
-            )
-        self._running = process, requests
         if not (greeting := requests.recv(1 << 17)):
             raise Unavailable(f"the launcher ended with status {process.wait()}; its error is on standard error")
         self._greeting = msgspec.msgpack.decode(greeting, type=Greeting)
@@ -174,10 +158,3 @@ class Launcher:
 
 def _send(peer: socket.socket, *fds: int) -> None:
     socket.send_fds(peer, [b"."], fds)
-
-
-def _bare_environment() -> dict[str, str]:
-    environment = {name: os.environ[name] for name in _INTERPRETER_NEEDS if name in os.environ}
-    if entries := [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]:
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
-    return environment | {"LANG": "C.UTF-8", "PATH": os.defpath}

@@ -22,6 +22,7 @@ from skillward_sandbox.plan import Greeting, Plan
 
 
 def main(requests: socket.socket, host: int, entry: str, preload: bool) -> None:
+    gc.disable()  # all that is imported stays, so collecting meanwhile would find nothing
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a PID 1 gets only the signals that it handles
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     adopt_orphans()
@@ -43,6 +44,7 @@ def main(requests: socket.socket, host: int, entry: str, preload: bool) -> None:
         seccomp.filters(found, programs=programs)
     sentry = Sentry()
     gc.freeze()
+    gc.enable()
 
     def become_warden(control: socket.socket, plan_fd: int, gate: int) -> None:
         requests.close()

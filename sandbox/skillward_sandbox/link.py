@@ -20,6 +20,7 @@ from time import monotonic
 from typing import Any
 
 from skillward_sandbox.frames import Decoder, Message, Violation
+from skillward_sandbox.spinning import Spinner
 
 MAX_INTERIM_RATE = 100  # messages a second, for one request, before its final answer
 
@@ -75,6 +76,7 @@ class Link:
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._readable = select.poll()
         self._readable.register(channel, select.POLLIN)
+        self._spinner = Spinner(self._readable)
         self._loops: dict[asyncio.AbstractEventLoop, socket.socket] = {}
 
     @property
@@ -156,7 +158,7 @@ class Link:
             elif self._congested:
                 self._push(left, select.POLLIN)
                 self._read()
-            elif self._readable.poll(min(left, 3600) * 1000):
+            elif (len(self._open) == 1 and self._spinner.spin()) or self._readable.poll(min(left, 3600) * 1000):
                 self._read()
 
     def _follow(self, exchange: Exchange, seconds: float) -> None:

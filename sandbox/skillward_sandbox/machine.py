@@ -4,10 +4,8 @@ import os
 import platform
 from collections.abc import Callable
 
-import landlockpy
-
 from skillward_policies.protections import Machine
-from skillward_sandbox import namespaces, tree
+from skillward_sandbox import landlock, namespaces, tree
 from skillward_sandbox.kernel import drop_privileges
 
 
@@ -18,7 +16,7 @@ def probe() -> Machine:
     if "broker" in problems and (problem := _finish(_start(_seccomp))):
         problems["seccomp"] = problem
     try:
-        abi = landlockpy.abi_version()
+        abi = landlock.abi_version()
     except OSError as error:  # a container's own filter may refuse the call
         abi, problems["landlock_abi"] = 0, str(error)
     found = {name: name not in problems for name in ("seccomp", *trials)}

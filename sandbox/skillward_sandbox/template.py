@@ -14,6 +14,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from skillward_sandbox import wall
@@ -64,10 +65,12 @@ def run(plan: Plan, entry_name: str, warden: socket.socket, output: int) -> None
         os.close(listener)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if plan.execute:
+        import skillward_policies.commands  # noqa: F401 (here, and not in each worker)
     if plan.site:
         _put_first(plan.site)
     entry: Entry = pkgutil.resolve_name(entry_name)
-    serve = entry(plan.payload)
+    serve, confine = entry(plan.payload), partial(wall.confine_worker, plan, wall.layer(plan))
     sys.stdout.flush()
     gc.freeze()  # a collection in a worker would copy every page that it visits
     while True:
@@ -77,7 +80,7 @@ def run(plan: Plan, entry_name: str, warden: socket.socket, output: int) -> None
         (number,) = NUMBER.unpack(order)
         if fds:
             with socket.socket(fileno=fds[0]) as channel:
-                warden.send(NUMBER.pack(_fork_worker(plan, str(number), warden, channel, serve)))
+                warden.send(NUMBER.pack(_fork_worker(partial(confine, str(number)), warden, channel, serve)))
         else:
             with suppress(ChildProcessError):
                 os.waitpid(number, 0)
@@ -94,12 +97,12 @@ def _put_first(packages: str) -> None:
 
 
 def _fork_worker(
-    plan: Plan, name: str, warden: socket.socket, channel: socket.socket, serve: Callable[[socket.socket], None]
+    confine: Callable[[], None], warden: socket.socket, channel: socket.socket, serve: Callable[[socket.socket], None]
 ) -> int:
     def work() -> None:
         warden.close()
         channel.set_inheritable(False)
-        wall.confine_worker(plan, name)
+        confine()
         serve(channel)
 
     return fork(work)

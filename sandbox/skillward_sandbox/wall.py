@@ -28,18 +28,18 @@ def confine_template(plan: Plan) -> int | None:
         limit = most if ceiling == resource.RLIM_INFINITY else min(most, ceiling)
         resource.setrlimit(kind, (limit, limit))
     drop_privileges()
-    _restrict_files(plan, [plan.temp])
+    layer(plan).add(plan.temp)
     return seccomp.restrict(plan.machine, programs=bool(plan.execute))
 
 
-def confine_worker(plan: Plan, name: str) -> None:
+def confine_worker(plan: Plan, files: landlock.Layer, name: str) -> None:
     """Keep one fork's temp folder and processes apart from its siblings'.
 
     The plugin has run by now, so this layer binds only an honest one. The template's is the boundary.
     """
     os.setsid()
     adopt_orphans()
-    _restrict_files(plan, [_move_in(plan, name), os.path.join(plan.temp, "import")])
+    files.add_again(_move_in(plan, name))
 
 
 def _owns_shared_memory(plan: Plan) -> bool:
@@ -49,18 +49,17 @@ def _owns_shared_memory(plan: Plan) -> bool:
 
 
 def _move_in(plan: Plan, name: str) -> str:
-    folder = os.path.join(plan.temp, name)
+    folder = f"{plan.temp}/{name}"
     os.mkdir(folder, 0o700)
     for file, text in plan.home_files.items():
         Path(folder, file).write_text(text, encoding="utf-8")
-    os.environ.update(HOME=folder, TMPDIR=folder)
-    tempfile.tempdir = folder
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = folder
     os.chdir(plan.directory or folder)
     return folder
 
 
-def _restrict_files(plan: Plan, temp: list[str]) -> None:
+def layer(plan: Plan) -> landlock.Layer:
     # The machine's /proc would show every process's command line; a PID namespace's shows only ours.
     private = ["/proc"] if plan.machine.namespaces else []
     shared_memory = ["/dev/shm"] if _owns_shared_memory(plan) else []
-    landlock.restrict(plan, read=private, write=[*temp, *shared_memory])
+    return landlock.Layer(plan, read=private, write=[os.path.join(plan.temp, "import"), *shared_memory])

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import re
+import subprocess
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -113,3 +115,40 @@ def test_piped_requests_all_get_their_replies(project, server, source):
     replies = {reply["id"]: reply for reply in map(json.loads, done.stdout.splitlines())}
     assert done.returncode == 0 and replies.keys() >= {0, 1, "two", 3, 4}
     assert all(replies[id]["result"]["structuredContent"] == {"next": None} for id in (1, "two", 3))
+
+
+@pytest.mark.parametrize("version", ["2026-07-28", "2025-11-25"])
+def test_the_short_way_answers_as_the_sdk_does(project, server, version):
+    modern = {"io.modelcontextprotocol/protocolVersion": version, "io.modelcontextprotocol/clientCapabilities": {}}
+    meta = modern if version > "2026" else {}
+    calls = [("demo_add", {"a": 2**70, "b": 1}), ("demo_add", {}), ("nope", {}), ("demo_nodes", {})]
+    calls += [("demo_picture", {}), ("demo_raw", {}), ("demo_echo", {"text": "é\n" * 5000})]
+    with subprocess.Popen(
+        project.command("serve"), env=project.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+
+        def send(**message):
+            process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            process.stdin.flush()
+
+        def ask(name, arguments, **more):
+            send(id=1, method="tools/call", params={"name": name, "arguments": arguments, "_meta": meta, **more})
+            return json.loads(re.sub(rb"file_\w+", b"ID", process.stdout.readline()))
+
+        if not meta:
+            send(
+                id=0,
+                method="initialize",
+                params={"protocolVersion": version, "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}},
+            )
+            send(method="notifications/initialized")
+            process.stdout.readline()
+        for call in calls:
+            by_the_sdk = ask(*call, unknown=1)
+            assert "result" in by_the_sdk and ask(*call) == by_the_sdk
+        send(id=2, method="tools/call", params={"name": "demo_slow", "arguments": {"seconds": 20}, "_meta": meta})
+        assert "result" in ask("nope", {})
+        send(method="notifications/cancelled", params={"requestId": 2})
+        eventually(lambda: project.audit()[-1]["outcome"] == "cancelled")
+        send(id=3, method="tools/call", params={"name": "demo_slow", "arguments": {"seconds": 0.1}, "_meta": meta})
+        assert json.loads(process.communicate()[0])["id"] == 3

@@ -68,13 +68,17 @@ def _serve_http(
 
     if host.policy.tokens and who != Identity(audience="mcp"):
         raise Refusal(f"the tokens in {host.policy.label} say who calls; leave out --user and its like")
+
+    async def authenticate(token: str) -> Identity | None:
+        return who if fingerprint(token) == own else None
+
     with plain_errors():
-        own = None if host.policy.tokens else {fingerprint(own_token(Home())): who}
+        own = None if host.policy.tokens else fingerprint(own_token(Home()))
         server, place = listening.listen(address, port)
         name, _, bound = place.rpartition(":")
         app = HttpApp(
             host,
-            authenticate=(lambda token: own.get(fingerprint(token))) if own else None,
+            authenticate=authenticate if own else None,
             hosts=[*LOOPBACK, name, *hosts],
             origins=[*(f"http://{name}:{bound}" for name in LOOPBACK), *(origin.rstrip("/") for origin in origins)],
             max_request=parse_size(max_request),

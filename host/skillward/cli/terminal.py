@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -66,6 +67,10 @@ def say_json(value: object) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    if not sys.stdout.isatty():  # with no width to fold to, rich would add only its time
+        lines = [headings, *([as_text(cell).replace("\n", " ") for cell in row] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -73,5 +78,4 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(as_text(cell)) for cell in row))
-    console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    return Console().print(table)

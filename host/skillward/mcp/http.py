@@ -2,7 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from time import monotonic
@@ -30,7 +31,8 @@ class HttpApp:
     """An ASGI application that answers on any path. Every request needs a bearer token.
 
     Args:
-        authenticate: Given a token, returns who it stands for, or None. The default is the policy's `[tokens]`.
+        authenticate: Given a token, returns who it stands for, or None. It may be async. The default is
+            the policy's `[tokens]`.
         hosts: The values that `Host` may have. One without a port admits every port.
         origins: The web pages that may call. Requests from other programs name none.
         max_request: In bytes.
@@ -42,7 +44,7 @@ class HttpApp:
         self,
         host: Host,
         *,
-        authenticate: Callable[[str], Identity | None] | None = None,
+        authenticate: Callable[[str], Identity | Awaitable[Identity | None] | None] | None = None,
         hosts: Iterable[str] = LOOPBACK,
         origins: Iterable[str] = (),
         max_request: int = MAX_REQUEST,
@@ -66,7 +68,7 @@ class HttpApp:
         if refusal := await self._guard.validate_request(request):
             return await refusal(scope, receive, send)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or (who := await self._identify(token.strip())) is None:
+        if scheme.lower() != "bearer" or not token.strip() or (who := await self._identify(token.strip())) is None:
             refusal = PlainTextResponse("A valid bearer token is needed.", 401, {"WWW-Authenticate": "Bearer"})
             return await refusal(scope, receive, send)
         if self.host._path.outdated():  # here, or whatever next looks at the policy would reload it on the loop
@@ -81,8 +83,11 @@ class HttpApp:
         if self._tokens:
             return await self._tokens.identify(token)
         assert self._authenticate
-        who = await asyncio.to_thread(self._authenticate, token) if token else None
-        return who and msgspec.structs.replace(who, audience="mcp")
+        if inspect.iscoroutinefunction(self._authenticate):
+            who = await self._authenticate(token)
+        else:
+            who = await asyncio.to_thread(self._authenticate, token)
+        return msgspec.structs.replace(who, audience="mcp") if isinstance(who, Identity) else None
 
     def _announce(self) -> None:
         for endpoint in list(self._endpoints.values()):

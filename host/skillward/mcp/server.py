@@ -31,6 +31,8 @@ _NOTHING_TO_FILL_IN: Any = {"type": "object", "properties": {}}
 class ToolServer(Server[Any]):
     """`chat` gives the conversation that a request belongs to. With no request, it gives any of this caller's."""
 
+    plain_call: tuple[object, str] | None = None  # the `_meta` and the revision of the last one that came
+
     def __init__(self, chat: Callable[[Request | None], Conversation], resources: Mapping[str, str]) -> None:
         self._chat, self._bus = chat, InMemorySubscriptionBus()
         self._sessions: dict[str, ServerSession] = {}  # of clients from before 2026, which are told without asking
@@ -39,10 +41,10 @@ class ToolServer(Server[Any]):
             version=importlib.metadata.version("skillward"),
             instructions=chat(None).instructions() or None,
             on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._bus),
             get_tool_input_schema=self._input_schema,
         )
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._initialized)
         Resources(chat, resources).serve_on(self)
 
@@ -74,7 +76,7 @@ class ToolServer(Server[Any]):
 
     async def _call_tool(
         self, ctx: Request, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    ) -> dict[str, Any] | types.InputRequiredResult:
         chat, meta, reports = self._chat(ctx), ctx.meta or {}, list[asyncio.Task[None]]()
 
         def report(done: float, total: float | None, message: str) -> None:
@@ -87,6 +89,8 @@ class ToolServer(Server[Any]):
         asks = not chat.has_approver and _can_elicit(ctx)
         modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
         on_progress = report if "progress_token" in meta else None
+        if on_progress is None and key is None:
+            self.plain_call = (ctx.params or {}).get("_meta"), ctx.protocol_version
         if asks and params.request_state is not None:
             result = await _answered(chat, params, on_progress)
         else:
@@ -101,7 +105,7 @@ class ToolServer(Server[Any]):
             form = types.ElicitRequestFormParams(message=message, requested_schema=_NOTHING_TO_FILL_IN)
             questions: Any = {"approval": types.ElicitRequest(params=form)}
             return types.InputRequiredResult(input_requests=questions, request_state=result.approval)
-        return shapes.reply(result, chat.find(params.name))
+        return shapes.reply(result, chat.find(params.name)) | {"resultType": "complete"}
 
 
 async def _tell(session: ServerSession) -> None:

@@ -29,24 +29,23 @@ def definition(tool: Tool, catalog: str) -> types.Tool:
     )
 
 
-def reply(result: Result, tool: Tool | None) -> types.CallToolResult:
-    notes = {
-        "error": result.error and result.error.code,
-        "invalidates": result.invalidates,
-        "replayed": result.replayed,
-    }
-    meta: Any = {f"skillward/{name}": note for name, note in notes.items() if note} or None
-    content: list[types.ContentBlock] = [*map(_block, result.files), types.TextContent(text=result.message)]
-    if result.error:
-        return types.CallToolResult(content=content, is_error=True, _meta=meta)
-    if result.mime_type and not result.files:
-        content.insert(0, _block(File("result", result.value, result.mime_type)))
-    structured = result.value if isinstance(result.value, dict) else None
-    if tool and tool.output_schema is not None and _is_wrapped(tool.output_schema):
-        structured = {"result": result.value}
-    if structured is None:
-        return types.CallToolResult(content=content, _meta=meta)
-    return types.CallToolResult(content=content, structured_content=structured, _meta=meta)
+def reply(result: Result, tool: Tool | None) -> dict[str, Any]:
+    """As it goes on the wire, less what differs between revisions."""
+    files = result.files or ([File("result", result.value, result.mime_type)] if result.mime_type else [])
+    content = [_block(file).model_dump(by_alias=True, exclude_none=True, mode="json") for file in files]
+    reply: dict[str, Any] = {"content": [*content, {"type": "text", "text": result.message}], "isError": not result.ok}
+    if result.error or result.invalidates or result.replayed:
+        notes = {
+            "error": result.error and result.error.code,
+            "invalidates": result.invalidates,
+            "replayed": result.replayed,
+        }
+        reply["_meta"] = {f"skillward/{name}": note for name, note in notes.items() if note}
+    if result.ok and tool and tool.output_schema is not None and _is_wrapped(tool.output_schema):
+        reply["structuredContent"] = {"result": result.value}
+    elif result.ok and isinstance(result.value, dict):
+        reply["structuredContent"] = result.value
+    return reply
 
 
 def contents(uri: str, data: str | bytes, mime_type: str) -> types.TextResourceContents | types.BlobResourceContents:

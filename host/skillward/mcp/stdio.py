@@ -11,7 +11,8 @@ import select
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from mcp.server.stdio import stdio_server
 from skillward.conversation import Conversation
 from skillward.host import Host
 from skillward.mcp.server import ToolServer
+from skillward.mcp.shortcut import Shortcut
 from skillward.party import Identity
 
 MAX_LINE = 128_000_000
@@ -45,16 +47,47 @@ def _envelope(line: str | bytes) -> _Envelope:
     return _Envelope()  # the SDK says what is wrong with it
 
 
+class _Output:
+    """Lines go out whole and in order. One that the pipe might not take at once is left to a thread."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd, self._room = fd, select.poll()
+        self._room.register(fd, select.POLLOUT)
+        self._thread = ThreadPoolExecutor(1, "skillward")
+        self.last: Future[None] | None = None
+
+    def write(self, data: bytes) -> None:
+        if len(data) <= select.PIPE_BUF and (self.last is None or self.last.done()) and self._room.poll(0):
+            self._write_all(data)
+        else:
+            self.last = self._thread.submit(self._write_all, data)
+
+    async def drain(self) -> None:
+        if self.last and not self.last.done():
+            await asyncio.shield(asyncio.wrap_future(self.last))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _write_all(self, data: bytes) -> None:
+        view = memoryview(data)
+        with suppress(BrokenPipeError):
+            while view:
+                view = view[os.write(self._fd, view) :]
+
+
 class _Pipes:
-    def __init__(self, output: int, patience: float) -> None:
-        self._output, self._patience = output, patience
+    """What the SDK takes for its standard input and output."""
+
+    def __init__(self, output: _Output, shortcut: Shortcut, patience: float) -> None:
+        self._output, self._shortcut, self._patience = output, shortcut, patience
         self._unanswered: Counter[str] = Counter()
         self._answered = asyncio.Event()
-        self._writable = select.poll()
-        self._writable.register(output, select.POLLOUT)
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in _lines():
+            if self._shortcut.takes(line):
+                continue
             try:
                 text = line.decode()
             except UnicodeDecodeError:
@@ -63,24 +96,21 @@ class _Pipes:
             if message.method not in (None, "subscriptions/listen") and message.id is not None:
                 self._unanswered[str(message.id)] += 1
             elif message.method == "notifications/cancelled" and message.params:
+                self._shortcut.cancel(message.params.request_id)
                 self._settle(message.params.request_id)
             yield text
         self._answered.clear()
-        if self._unanswered:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._answered.wait(), self._patience)
+        last = [*self._shortcut.running.values(), *([self._answered.wait()] if self._unanswered else [])]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*last), self._patience)
 
     async def write(self, line: str) -> None:
-        data = line.encode()
-        if len(data) <= select.PIPE_BUF and self._writable.poll(0):
-            _write_all(self._output, data)
-        else:
-            await asyncio.to_thread(_write_all, self._output, data)
+        self._output.write(data := line.encode())
         if (message := _envelope(data)).method is None:
             self._settle(message.id)
 
     async def flush(self) -> None:
-        """Nothing is buffered."""
+        await self._output.drain()
 
     def _settle(self, id: object) -> None:
         self._unanswered[str(id)] -= 1
@@ -88,11 +118,6 @@ class _Pipes:
             del self._unanswered[str(id)]
         if not self._unanswered:
             self._answered.set()
-
-
-def _write_all(fd: int, data: bytes) -> None:
-    with suppress(BrokenPipeError), open(fd, "wb", closefd=False) as output:
-        output.write(data)
 
 
 async def _lines() -> AsyncIterator[bytes]:
@@ -107,17 +132,23 @@ async def _lines() -> AsyncIterator[bytes]:
         while watched and not select.select([0], [], [], 0)[0]:
             ready.clear()
             await ready.wait()
-        chunk = os.read(0, 1 << 18)
-        *ends, rest = (chunk or b"\n").split(b"\n")
+        chunk = os.read(0, 1 << 20 if pending else 1 << 16)
+        *ends, rest = _split(chunk or b"\n")
         for end in ends:
-            line, pending = bytes(pending + end), bytearray()
-            if line.strip():
+            line, pending = b"".join([pending, end]) if pending else end, bytearray()
+            if line and not line.isspace():
                 yield line if len(line) <= MAX_LINE else b"a line past the size limit"
         if not chunk:
             loop.remove_reader(0)
             return
         if len(pending) <= MAX_LINE:
             pending += rest
+
+
+def _split(chunk: bytes) -> list[bytes]:
+    """As `split`, which looks at each byte in turn. Most of a long message holds no line's end, or one at its end."""
+    end = chunk.find(b"\n")
+    return [chunk] if end < 0 else [chunk[:end], *chunk[end + 1 :].split(b"\n")]
 
 
 def serve_stdio(host: Host, who: Identity | None = None, *, resources: Mapping[str, str] = {}) -> None:
@@ -140,6 +171,8 @@ async def _serve(host: Host, chat: Conversation, resources: Mapping[str, str], o
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)  # a large message then needs fewer turns
     server, loop = ToolServer(lambda _: chat, resources), asyncio.get_running_loop()
     host.on_change(lambda: loop.is_closed() or asyncio.run_coroutine_threadsafe(server.announce(), loop))
-    pipes: Any = _Pipes(output, _STARTING + max((tool.timeout for tool in chat.tools()), default=0))
-    async with stdio_server(pipes, pipes) as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+    with closing(_Output(output)) as lines:
+        patience = _STARTING + max((tool.timeout for tool in chat.tools()), default=0)
+        pipes: Any = _Pipes(lines, Shortcut(server, chat, lines.write), patience)
+        async with stdio_server(pipes, pipes) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())

@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import logging
 import os
+import select
 import socket
 import threading
 import time
@@ -43,6 +44,7 @@ from skillward_plugins.runtime.failures import failure
 from skillward_plugins.runtime.logs import Forwarder, current_call
 from skillward_plugins.runtime.skill import LoadedSkill, LoadedTool
 from skillward_sandbox import frames
+from skillward_sandbox.spinning import Spinner
 
 _decode = msgspec.msgpack.Decoder(Request, ext_hook=big_integer).decode
 _offspring: ContextVar[set[asyncio.Task[Any]]] = ContextVar("tasks that this call has started")
@@ -74,10 +76,16 @@ class Worker:
         logging.root.removeHandler(self._logs)
 
     def serve(self) -> None:
-        queue = self._queue
+        queue, readable = self._queue, select.poll()
+        readable.register(self._channel, select.POLLIN)
+        spinner = Spinner(readable)
         while True:
             while not queue:
-                self._loop.run_forever() if self._loop else self._receive()
+                if self._loop:
+                    self._loop.run_forever()
+                else:
+                    spinner.spin()
+                    self._receive()
             request = queue.popleft()
             if isinstance(request, Call):
                 self._call(request)

@@ -1,0 +1,28 @@
+"""Watching for a message for a moment before going to sleep, since being woken takes as long as a small call."""
+
+import select
+from time import monotonic
+
+_MOMENT = 0.0001
+_LONGEST_PAUSE = 255
+
+
+class Spinner:
+    """Each time that it was in vain, as with slow tools or on a busy machine, it sits out twice as many turns."""
+
+    def __init__(self, readable: "select.poll") -> None:
+        self._poll = readable.poll
+        self._pause = self._left = 0
+
+    def spin(self) -> bool:
+        """Whether there is something to read."""
+        if self._left:
+            self._left -= 1
+            return False
+        until = monotonic() + _MOMENT
+        while not self._poll(0):
+            if monotonic() > until:
+                self._left = self._pause = min(2 * self._pause + 1, _LONGEST_PAUSE)
+                return False
+        self._pause //= 2
+        return True
