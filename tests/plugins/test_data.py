@@ -137,6 +137,14 @@ def test_a_folders_files_are_joined_and_followed(site, query):
     assert "Here: People, broken" in refusal(query(join, "shop"), "tool_error")
 
 
+def test_one_files_encoding_is_not_applied_to_another(site, query):
+    site.write("ws/mixed/new.csv", "id,name\n1,Zoë\n")
+    (site.ws / "mixed/old.csv").write_text("id,city\n1,Köln\n", "cp1252")
+    join = "SELECT name, city FROM new JOIN old USING (id)"
+    assert "new, old" in refusal(query(join, "mixed", encoding="cp1252"), "invalid_arguments")
+    assert rows(query(join, "mixed", encoding="cp1252", only=["OLD"])) == [["Zoë", "Köln"]]
+
+
 def test_a_file_reads_the_same_however_it_was_saved(sheet):
     for content, options in [
         ("name,price\nZoë,1234.5\nBob,\n", {}),
@@ -175,6 +183,30 @@ def test_what_is_unclear_is_refused_with_its_cause(sheet):
     refusal(sheet("a\n", encoding="zlib"), "invalid_arguments")
 
 
+def test_a_first_row_of_data_is_not_taken_for_names(sheet):
+    for content in ("Ann,Paris\nBob,Rome\n", "Ann,a@x.org\nBob,b@x.org\n", "Ann,NA\nBob,3\n", "1,2,N/D\n4,5,6\n", "city\ntown\ncity\n"):  # fmt: skip
+        assert "csv.header_line: 0 if it has no header, or 1" in refusal(sheet(content), "tool_error"), content
+        assert len(rows(sheet(content, header_line=0))) == content.count("\n")
+    for content in ("Name,Home\nAnn,Paris\n", "Wer,Wann\nAnn,2020-01-01\n", "stadt,land\nBonn,DE\n", ",Wer\n0,Ann\n"):
+        assert len(rows(sheet(content))) == 1, content
+    assert "first row" in value(sheet("Name,Home\nAnn,Paris\n"))["notes"][0]
+
+
+def test_a_table_stays_loaded_while_other_paths_are_queried(site, query):
+    def loaded():
+        return rows(query("SELECT total_changes() FROM kept", "one"))
+
+    site.write("ws/one/kept.csv", "n\n1\n")
+    site.write("ws/two/other.csv", "n\n2\n")
+    site.write("ws/three/KEPT.csv", "n\n3\n")
+    [[before]] = loaded()
+    assert rows(query("SELECT n FROM other", "two")) == [[2]]
+    assert loaded() == [[before + 1]]  # the other file's one row
+    assert "no table other" in refusal(query("SELECT n FROM other", "one"), "tool_error")
+    assert rows(query("SELECT n FROM kept", "three")) == [[3]]
+    assert query("SELECT name FROM sqlite_schema", "two").no_data
+
+
 def test_no_value_is_changed_by_its_type(sheet):
     kept = [
         *(["007", "12"], ["+4930123", "5"], ["9223372036854775808", "1"], ["9007199254740993", "0.5"]),
@@ -196,6 +228,8 @@ def test_numbers_kept_as_text_give_no_wrong_answer(sheet):
     assert "CAST" in refusal(sheet(prices, "SELECT p FROM t GROUP BY p HAVING max(p) > 99"), "tool_error")
     messy = 'cost,n,day\n$5,"1,200",31/01/2024\n$7,"3,400",01/02/2024\n'
     for sql in ("SELECT sum(cost) FROM t", 'SELECT 2 * t."cost" FROM t', "SELECT 1 FROM t WHERE n > 5", "SELECT max(day) FROM t"):  # fmt: skip
+        assert "CAST" in refusal(sheet(messy, sql), "tool_error")
+    for sql in ("SELECT sum(c) FROM (SELECT cost c FROM t)", 'SELECT day AS "the day", n FROM t ORDER BY "the day"'):
         assert "CAST" in refusal(sheet(messy, sql), "tool_error")
     cleaned = "SELECT sum(CAST(replace(cost, '$', '') AS REAL)), sum(n) FROM t"
     assert rows(sheet(messy, cleaned, decimal=".")) == [[12.0, 4600]]

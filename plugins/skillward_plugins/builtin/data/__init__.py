@@ -111,7 +111,13 @@ class Data:
             with databases.opened(target, path, ctx) as db:
                 rows = query.run(db)
         else:
-            rows = self._on_sheets(query, _sources(target, path, csv, ctx), ctx)
+            sources = _sources(target, path, csv, ctx)
+            named = [name for name in sources if name.lower() in query.words]
+            if csv and csv != Format() and not csv.only and len(named) > 1:  # one file's encoding can garble another
+                raise SkillError(
+                    f"csv.only: list which of {', '.join(named)} the settings are for", "invalid_arguments"
+                )
+            rows = self._on_sheets(query, sources, ctx)
             rows.notes = notes_on(sql, query.read, self._held(ctx).loaded)
         return ToolResult.success(rows) if rows.rows else ToolResult.no_data(" ".join(["No rows.", *rows.notes]))
 
@@ -125,7 +131,7 @@ class Data:
 
     def _on_sheets(self, query: Query, sources: dict[str, Source], ctx: Context) -> Rows:
         """SQLite says which table it lacks, so only the files that the query names are loaded."""
-        self._held(ctx).keep_only(sources)
+        self._held(ctx).drop_stale(sources, query.words)
         has_spares = bool(self._held(ctx).loaded)
         while True:
             tables = self._held(ctx)
@@ -165,7 +171,8 @@ def _sources(target: Path, shown: str, format: Format | None, ctx: Context) -> d
     """CSV files by table name. That is the file's, made into one that needs no quotes."""
     files = list(_files(target, shown, _SHEETS, ctx)) if target.is_dir() else [(target, shown)]
     names = [re.sub(r"^(?=[0-9]|sqlite_)|[^\w\x80-\U0010ffff]+", "_", Path(path).stem, flags=re.I) for _, path in files]
-    return {name: Source(*file, format or Format()) for name, file in zip(unique(names), files, strict=True)}
+    format = format or Format()
+    return {name: Source(*file, format.of(name)) for name, file in zip(unique(names), files, strict=True)}
 
 
 def _described(db: sqlite3.Connection, name: str, path: str) -> Table:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import compress
 
 _NINES = bytes.maketrans(b"12345678", b"99999999")
-_MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N"])
+MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N"])
 _SPACES = " \xa0\u202f'\u2019"  # all of these group digits somewhere
 _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES}  # by decimal mark
 _NUMBER = {
@@ -48,15 +48,12 @@ class Reading:
     def values(self, cells: Sequence[str]) -> Iterable[object]:
         """Raises ValueError if a cell is no such number."""
         kinds: dict[str, Callable[[str], object]] = {"INTEGER": int, "REAL": float, "TEXT": str}
-        kind, missing, plain = kinds[self.type], self.missing | {""}, _PLAIN[self.mark]
+        kind, missing = kinds[self.type], self.missing | {""}
         if self.respelled or self.missing:
-            return [
-                None if (bare := cell.strip()) in missing else kind(bare if kind is str else bare.translate(plain))
-                for cell in cells
-            ]
-        if "" in cells:
-            return [kind(cell) if cell else None for cell in cells]
-        return map(kind, cells)
+            cells = list(map(str.strip, cells))
+        if self.respelled:  # all at once, which is several times quicker
+            cells = "\0".join(cells).translate(_PLAIN[self.mark]).split("\0")
+        return map(kind, cells) if missing.isdisjoint(cells) else [None if c in missing else kind(c) for c in cells]
 
 
 class Column:
@@ -73,8 +70,8 @@ class Column:
         if self._is_text or (len(self._odd) == len(self._marks)):
             return
         if not self._example:
-            filled = [cell for cell in map(str.strip, cells[:200]) if cell and cell not in _MISSING]
-            filled = filled or [cell for cell in map(str.strip, cells) if cell and cell not in _MISSING]
+            filled = [cell for cell in map(str.strip, cells[:200]) if cell and cell not in MISSING]
+            filled = filled or [cell for cell in map(str.strip, cells) if cell and cell not in MISSING]
             amounts = list(filter(_AMOUNT.fullmatch, filled))
             if filled and all(map(_LOCAL_DATE.fullmatch, filled)):
                 self._date = filled[0]
@@ -120,7 +117,7 @@ class Column:
         if len(self._marks) > 1 and _is_ambiguous(numbers, mark, delimiter, settled=len(marks) == 1 or bool(likely)):
             fix = 'if it is a number, pass csv.decimal as "." or ","'
             return Reading(doubtful=True, note=f'text, because "{self._example}" can be read in two ways: {fix}')
-        missing = frozenset(shape.strip() for shape in self._shapes) & _MISSING
+        missing = frozenset(shape.strip() for shape in self._shapes) & MISSING
         notes = [f"{' and '.join(sorted(missing))} became NULL"] * bool(missing)
         if loss := self._loss(numbers, mark):
             if respelled:
@@ -194,7 +191,7 @@ def _shapes_of(cells: Sequence[str]) -> list[str]:
 
 
 def _is_blank(shape: str) -> bool:
-    return not (bare := shape.strip()) or bare in _MISSING
+    return not (bare := shape.strip()) or bare in MISSING
 
 
 def _parsed(shape: str, mark: str) -> re.Match[str] | None:

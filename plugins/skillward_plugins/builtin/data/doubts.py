@@ -10,6 +10,7 @@ _BEFORE = rf"(?:\b(?:{_FUNCTIONS})\s*\(\s*(?:distinct\s+|'',\s*)?|\border\s+by\s
 _AFTER = r"\s*(?:[-+*/]|(?:[<>]=?|between\b)\s*[-.\d'])"
 # Text that is compared by value loses that inside a function. What comes out is greater than every number.
 _UNWRAPPED = r"\b(?:min|max|coalesce|ifnull)\s*\(\s*{}[^()]*\)(?:\s*(?:[<>=]|between\b)|.*\bhaving\b)"
+_ALIAS = r"""\s+(?:as\s+)?["`\[]?((?<=["`\[])[^"`\]]{1,200}|\w+)["`\]]?\s*(?:,|from\b)"""
 _ADVICE = "Say how to read it: CAST it AS REAL (after replace() if need be) or AS TEXT, or rebuild a date with substr()"
 
 
@@ -24,9 +25,15 @@ def notes_on(sql: str, read: set[tuple[str, str]], tables: dict[str, Loaded]) ->
         for column, reading in table.columns.items():
             if not reading.note or (name, column) not in read:
                 continue
-            spelled = rf"""(?:\b\w+\.|"[^"]{{1,200}}"\.)?(?:["`\[]|(?<!\w)){re.escape(column)}(?:["`\]]|(?![\w(.]))"""
+            spelled = _spelled([column, *re.findall(_spelled([column]) + _ALIAS, code, re.IGNORECASE)[:20]])
             misuse = f"{_BEFORE}{spelled}|{spelled}{_AFTER}" if reading.doubtful else _UNWRAPPED.format(spelled)
             if (reading.doubtful or reading.by_value) and re.search(misuse, code, re.IGNORECASE | re.DOTALL):
                 raise SkillError(f"{name}.{column} is {reading.note}. {_ADVICE}")
             notes.append(f"{name}.{column}: {reading.note}")
     return notes
+
+
+def _spelled(names: list[str]) -> str:
+    """A pattern for a column of one of these names, quoted or not, with or without its table."""
+    choices = "|".join(map(re.escape, names))
+    return rf"""(?:\b\w+\.|"[^"]{{1,200}}"\.)?(?:["`\[]|(?<!\w))(?:{choices})(?:["`\]]|(?![\w(.]))"""

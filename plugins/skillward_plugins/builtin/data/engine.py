@@ -54,6 +54,7 @@ def connect(uri: str, memory: int, *, alone: bool = False) -> sqlite3.Connection
 class Query:
     def __init__(self, sql: str, *, rows: int, size: int, seconds: float) -> None:
         self._sql, self._rows, self._size, self._seconds = sql, rows, size, seconds
+        self.words = set(re.findall(r"[\w\x80-\U0010ffff]+", sql.lower()))  # its tables are among these
         self.read: set[tuple[str, str]] = set()  # each table and column that it names
         self._refused = False
 

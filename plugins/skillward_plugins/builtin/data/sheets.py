@@ -7,20 +7,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import Any, Literal, TextIO
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from skillward_plugins import SkillError
+from skillward_plugins.builtin.data.headers import Row, doubt_about
 
 MAX_LINE = 4_000_000
 _BLOCK, _BATCH_CELLS, _MAX_COLUMNS = 400_000, 20_000, 2000
 _DELIMITERS = "\t;|,"  # of two that fit equally well, the one that is rarer in prose
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 _TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
-
-Row = list[str]
 
 
 class Format(BaseModel):
@@ -41,6 +39,11 @@ class Format(BaseModel):
     )
     total_row: Literal["refuse", "keep", "skip"] = Field(default="refuse", description="A last row that says Total.")
     all_text: bool = Field(default=False, description="Read no column as numbers.")
+    only: tuple[str, ...] = Field(default=(), description="In a join, the tables that these settings are for.")
+
+    def of(self, table: str) -> "Format":
+        applies = not self.only or table.lower() in map(str.lower, self.only)
+        return self.model_copy(update={"only": ()}) if applies else Format()
 
     @field_validator("encoding")
     @classmethod
@@ -149,9 +152,9 @@ class Sheet:
         if self._format.header_line == 0:
             header = [""] * max(len(row) for _, row in filled)
         else:
-            if self._format.header_line is None and _is_data(header, [row for _, row in filled[1:50]]):
+            if self._format.header_line is None and (doubt := doubt_about(header, [row for _, row in filled[1:]])):
                 fix = f"pass csv.header_line: 0 if it has no header, or {self._start + end} if that is it"
-                raise self._error("begins with numbers, where column names should be", fix)
+                raise self._error(doubt, fix)
             self._start += end
             if self._format.header_line is None:  # columns at the end with neither a name nor a value are none
                 used = max(at for _, row in filled for at, cell in enumerate(row, 1) if cell.strip())
@@ -217,19 +220,6 @@ def unique(names: list[str]) -> list[str]:
         used.add(new.lower())
         result.append(new)
     return result
-
-
-def _is_data(first: Row, rest: list[Row]) -> bool:
-    """Whether a first row has numbers wherever the rest do. Rising years, or 1, 2, 3 after a name, are names."""
-    columns = enumerate(zip_longest(*rest, fillvalue=""))
-    numeric = [at for at, cells in columns if any(cells) and all(map(_NUMBER.fullmatch, filter(None, cells)))]
-    cells = [first[at].strip() for at in numeric if at < len(first) and first[at].strip()] if rest else first
-    if not cells or not all(map(_NUMBER.fullmatch, cells)):
-        return False
-    if len(cells) == 1 or _NUMBER.fullmatch(first[0]):
-        return True
-    are_years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells) and cells == sorted(set(cells))
-    return not are_years and cells != [str(number + 1) for number in range(len(cells))]
 
 
 def _line_after(line: int, rows: list[Row]) -> int:

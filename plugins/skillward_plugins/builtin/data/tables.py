@@ -13,6 +13,7 @@ from skillward_plugins.builtin.data.engine import connect, quoted, stamp
 from skillward_plugins.builtin.data.sheets import Format, Sheet
 
 _CELL, _VALUES_AT_ONCE = "nullif(?, '')", 500
+_SAMPLE = 50_000  # rows, which mostly spare a look at them all
 _TICK = 20_000_000  # nanoseconds: two writes this close can leave a file with the same times
 
 
@@ -40,15 +41,13 @@ class Tables:
     def has_room(self, source: Source) -> bool:
         return sum(table.size for table in self.loaded.values()) + os.path.getsize(source.path) <= self._room
 
-    def keep_only(self, sources: dict[str, Source]) -> None:
-        """Drop each table that is not one of these, as its file is now."""
+    def drop_stale(self, sources: dict[str, Source], words: set[str]) -> None:
+        """A table from another path may stay for later, unless a query with these words could see it."""
+        sees_all = any(word.startswith(("sqlite_", "pragma")) for word in words)
         for name, table in list(self.loaded.items()):
             source = sources.get(name)
-            if not source or (source.path, source.format, stamp(source.path)) != (
-                table.source.path,
-                table.source.format,
-                table.stamp,
-            ):
+            is_own = source and (source.path, source.format) == (table.source.path, table.source.format)
+            if stamp(table.source.path) != table.stamp or (not is_own and (sees_all or name.lower() in words)):
                 self.db.execute(f"DROP TABLE {quoted(name)}")
                 del self.loaded[name]
 
@@ -69,6 +68,10 @@ class Tables:
                 raise _undecodable(source, error) from None
             if stamp(source.path) != before:
                 raise SkillError(f"{source.shown} changed while it was read; try again")
+        if source.format.header_line is None and all(reading.type == "TEXT" for reading in readings):
+            sheet.notes["header"] = (
+                "its first row was taken for the column names; if it is data, pass csv.header_line 0"
+            )
         columns = dict(zip(sheet.names, readings, strict=True))
         self.loaded[name] = Loaded(source, before, status.st_size, columns, list(sheet.notes.values()))
 
@@ -99,10 +102,9 @@ class Tables:
 
     def _choose_collation(self, table: str, name: str) -> None:
         """`= 3.1` should find 3.10. But where a column has both, they are two values, and must not be grouped."""
-        clash = (
-            f"SELECT count(DISTINCT {quoted(name)} COLLATE BINARY) > count(DISTINCT {quoted(name)} + 0) FROM {table}"
-        )
-        if self.db.execute(clash).fetchone()[0]:
+        cells = f"SELECT {quoted(name)} AS cell FROM {table} LIMIT ?"
+        clash = f"SELECT count(DISTINCT cell COLLATE BINARY) > count(DISTINCT cell + 0) FROM ({cells})"
+        if any(self.db.execute(clash, [rows]).fetchone()[0] for rows in (_SAMPLE, -1)):
             self.db.create_collation(table + name, compare_spellings)
 
     def _create(self, table: str, names: list[str], readings: list[Reading]) -> list[Reading]:
