@@ -35,7 +35,8 @@ def test_a_device_is_held_to_its_specification_and_comes_back_after_an_outage(pr
             refusal(host.call("device_set_target", {"celsius": wrong}), "invalid_arguments")
         refusal(host.call("device_set_target", {"celsius": 20, "boost": True}), "invalid_arguments")
         refusal(host.call("device_set_mode", {"mode": "melt"}), "invalid_arguments")
-        for topic in ("home/thermostat/set/target", "home/thermostat/set/target/celsius", "home/door/open", "$SYS/x"):
+        around = (f"home/thermostat/set{rest}" for rest in ("", "/target", "/target/celsius"))
+        for topic in (*around, "home/door/open", "$SYS/x"):
             refusal(host.call("device_publish", {"topic": topic, "payload": "99"}), "denied")
         refusal(host.call("device_publish", {"topic": "home/thermostat/+", "payload": ""}), "invalid_arguments")
         for topic in ("#", "+/door", "$share/g/home/a/b"):

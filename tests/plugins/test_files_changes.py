@@ -199,12 +199,26 @@ def test_long_output_comes_in_pages(files, here):
     pages = [files("read", path=here / "long", start_line=line) for line in (1, 2001, 4001)]
     assert "".join(map(value, pages)) == text and "start_line=2001" in pages[0].text and "[" not in pages[2].text
     assert files("read", path=here / "long", start_line=5001).no_data
+    whole = files("read", path=here / "long")
+    shown, _, more = whole.text.rpartition("\n[")
+    assert whole.value == text and text.startswith(shown) and len(shown) <= 100_000
+    assert f"start_line={len(shown.splitlines()) + 1} " in more
+    (here / "line").write_text("x" * 200_000)
+    assert "Line 1 is very long" in files("read", path=here / "line").text[:100]
+    assert "where a folder should be" in refusal(files("list", path=here / "line"), "tool_error")
+    assert "delete what it holds" in refusal(files("delete", path=here), "tool_error")
     for number in range(510):
         (here / f"{number:03}").touch()
     assert every_page(lambda **more: files("glob", pattern="[0-9]*", path=here, **more)) == (
         [f"{here}/{number:03}" for number in range(510)],
         2,
     )
+
+
+def test_a_text_that_barely_fits_the_output_limit_is_still_read_whole(project):
+    text = project.write("ws/quotes", '"\n' * 140_000).read_text()
+    host = project.host({"files": {"base_path": "ws", "max_output": "300KB"}})
+    assert value(host.call("files_read", {"path": "quotes"})) == text
 
 
 def test_an_image_comes_as_an_image(files, here):

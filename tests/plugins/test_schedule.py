@@ -53,6 +53,7 @@ def test_times_as_people_write_them(project):
         ("in 10 minutes", {"when": "in 2 months"}),
         ("in 10 minutes", {"when": "in 5 ms"}),
         ("with its time", {"when": "2090-07-01"}),
+        ("100 years", {"when": "in 9999999999 weeks"}),
         ("past", {"when": "2020-01-01T00:00"}),
         ("twice or never", {"when": "2090-10-29T02:30", "timezone": "Europe/Paris"}),
         ("timezone", {"when": "in 1 hour", "timezone": "Mars/Olympus"}),

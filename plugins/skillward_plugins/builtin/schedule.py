@@ -12,6 +12,7 @@ from skillward_plugins import Context, SkillError, ToolResult, skill, tool
 
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _UNITS |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_FURTHEST = 100 * 366 * 86400
 _PART = rf"(\d+(?:\.\d+)?\s*|an?\s+)({'|'.join(sorted(_UNITS, key=len, reverse=True))})(?:(?<=[a-z]{{2}})s)?(?![a-z])"
 
 
@@ -70,9 +71,11 @@ class Schedule:
         if cron and len(cron.split()) != 5:
             raise SkillError("cron: give five fields: minute, hour, day, month and weekday", "invalid_arguments")
         zone, config = timezone or self.config.timezone, self.config
+        if (at := _moment(when, zone) if when else None) and at > time.time() + _FURTHEST:
+            raise SkillError("when: that is more than 100 years away", "invalid_arguments")
         order = {"tool": tool, "arguments": arguments, "timezone": zone.key, "cron": cron or None}
         limits = {"grace": config.max_late_minutes * 60, "max_jobs": config.max_jobs}
-        return Job(**ctx.call("add", order | limits | {"at": _moment(when, zone) if when else None}))
+        return Job(**ctx.call("add", order | limits | {"at": at}))
 
     @tool
     def list(self, ctx: Context) -> ToolResult[list[Job]]:

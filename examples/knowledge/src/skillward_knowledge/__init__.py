@@ -49,6 +49,7 @@ class Match(Passage):
     purpose="Find passages in the user's documents by meaning.",
     guardrails="Name the file and lines of each passage that you rely on.",
     needs={"hosts": {"allow": ["huggingface.co:443", "*.huggingface.co:443", "*.hf.co:443"]}},
+    stateful=False,  # the loaded model is only a cache
 )
 class Knowledge:
     """Indexes the text files in its base path. It needs the hosts only to download its model."""

@@ -21,7 +21,7 @@ class Settings(BaseModel):
 @skill("weather", purpose="Tell the weather, from Open-Meteo.", needs={"hosts": {"allow": ["api.open-meteo.com:443"]}})
 class Weather:
     def __init__(self, config: Settings) -> None:
-        self.url = config.url
+        self.config = config
 
     @tool
     def forecast(self, latitude: Latitude, longitude: Longitude, ctx: Context, days: Days = 3) -> dict[str, Any]:
@@ -30,7 +30,7 @@ class Weather:
         South and west are negative. If you are rate limited, wait as long as the message says.
         """
         place = {"latitude": latitude, "longitude": longitude, "timezone": "auto"}
-        response = ctx.http.get(self.url, params={**place, **VARIABLES, "forecast_days": days})
+        response = ctx.http.get(self.config.url, params={**place, **VARIABLES, "forecast_days": days})
         if not response.is_success:
             code = {400: "tool_error", 429: "rate_limited"}.get(response.status_code, "unavailable")
             raise SkillError(f"Open-Meteo answered {response.status_code}: {response.text[:300]}", code)

@@ -151,8 +151,12 @@ class Device:
             retain: Whether the broker keeps it for later subscribers.
         """
         self._admit("publish", topic)
-        # Many devices also take each of a command's values on a topic beneath its own.
-        if names := [name for name, command in self._spec.commands.items() if covers(f"{command.topic}/#", topic)]:
+        # Many devices take the same value on `set/target`, and as a key of an object on `set`.
+        if names := [
+            name
+            for name, command in self._spec.commands.items()
+            if covers(f"{command.topic}/#", topic) or covers(f"{topic}/+", command.topic)
+        ]:
             raise SkillError(f"this topic takes only the specification's commands: use {', '.join(names)}", "denied")
         await self._connection.publish(topic, payload, retain)
         return f"Published to {topic}."

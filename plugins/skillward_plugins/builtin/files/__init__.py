@@ -56,7 +56,7 @@ class Files:
     ) -> str | bytes | Image | ToolResult[str]:
         """Read a whole file, or a range of its lines. An image comes as an image, and other binary files as data.
 
-        For a file that may be long, pass start_line=1: it then comes in pages.
+        A long text comes in pages, each of which ends with the `start_line` of the next.
 
         Args:
             path: The file to read.

@@ -16,6 +16,10 @@ from skillward_plugins import SkillError
 READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # without the last, a named pipe would wait for a writer
 LISTING = os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY
 _PATIENCE = 2
+_ADVICE: dict[int | None, str] = {
+    errno.ENOTDIR: "has a file where a folder should be; list the folder above to see which",
+    errno.ENOTEMPTY: "is a folder that is not empty; delete what it holds first",
+}
 
 
 @contextmanager
@@ -33,6 +37,8 @@ def inside(folder: Path, shown: str, *, create: bool = False) -> Iterator[int]:
     except FileNotFoundError:
         raise SkillError(f"{shown} does not exist; list its folder to see what does") from None
     except OSError as error:
+        if advice := _ADVICE.get(error.errno):
+            raise SkillError(f"{shown} {advice}") from None
         raise OSError(error.errno, error.strerror, shown) from None
     finally:
         os.close(fd)

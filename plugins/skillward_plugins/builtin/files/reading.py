@@ -3,6 +3,8 @@
 import re
 from typing import BinaryIO
 
+from pydantic_core import to_json
+
 from skillward_plugins import Image, SkillError, ToolResult
 
 _PAGE_LINES, _PAGE_BYTES, _BLOCK = 2000, 100_000, 1 << 16
@@ -11,15 +13,23 @@ _IMAGE = re.compile(
 )
 
 
-def whole(file: BinaryIO, shown: str, max_output: int) -> str | bytes | Image:
+def whole(file: BinaryIO, shown: str, max_output: int) -> str | bytes | Image | ToolResult[str]:
+    """The value is all of it. Of a long text, the model is shown the first page."""
     data = file.read(max_output + 1)
     if len(data) > max_output:
         limit = f"the {max_output} bytes that skills.files.max_output allows"
         raise SkillError(f"{shown} is larger than {limit}; pass start_line to read it in pages", "limit_exceeded")
     try:
-        return data.decode()
+        text = data.decode()
     except UnicodeDecodeError:
         return Image(data, f"image/{kind.lastgroup}") if (kind := _IMAGE.match(data)) else data
+    if len(data) <= _PAGE_BYTES:
+        return text
+    page = data[: data.rfind(b"\n", 0, _PAGE_BYTES) + 1].decode()  # whole lines: a cut could leave half a secret
+    count = page.count("\n")
+    part = f"Lines 1-{count} of a longer file" if page else "Line 1 is very long, so a search may serve better"
+    told = f"{page}\n[{part}. Pass start_line={count + 1} for more.]"
+    return ToolResult.success(text, told) if len(to_json([text, told])) <= max_output else text
 
 
 def lines(file: BinaryIO, shown: str, first: int, last: int | None, max_output: int) -> ToolResult[str]:
