@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -120,6 +121,8 @@ class Live:
         with self._lock:
             if self._closed:
                 return
+            if any(mark and not mark[2] for mark in map(_mark, self.policy.files)):
+                time.sleep(0.05)  # an empty file is a valid policy, and more often one in the middle of a save
             before, seen = self.path.router, self._marks(self.policy)
             try:
                 policy = policy or (load_policy(self.policy.file) if self.policy.file else self.policy)
@@ -220,7 +223,7 @@ class Live:
         return shallow, [path for source in sources for path in source.watched]
 
 
-def _mark(path: str) -> object:
+def _mark(path: str) -> tuple[int, int, int] | None:
     try:
         status = os.stat(path)
     except OSError:

@@ -105,7 +105,7 @@ class ToolServer(Server[Any]):
             form = types.ElicitRequestFormParams(message=message, requested_schema=_NOTHING_TO_FILL_IN)
             questions: Any = {"approval": types.ElicitRequest(params=form)}
             return types.InputRequiredResult(input_requests=questions, request_state=result.approval)
-        return shapes.reply(result, chat.find(params.name)) | {"resultType": "complete"}
+        return shapes.reply(result, chat.find(params.name, params.arguments)) | {"resultType": "complete"}
 
 
 async def _tell(session: ServerSession) -> None:

@@ -65,10 +65,10 @@ class Shortcut:
             task.cancel()
 
     async def _answer(self, call: _Call, is_modern: bool) -> None:
-        name, message = call.params.name, dict[str, Any](jsonrpc="2.0", id=call.id)
+        name, arguments, message = call.params.name, call.params.arguments, dict[str, Any](jsonrpc="2.0", id=call.id)
         try:
             result = message["result"] = shapes.reply(
-                await self._chat.acall(name, call.params.arguments), self._chat.find(name)
+                await self._chat.acall(name, arguments), self._chat.find(name, arguments)
             )
             if is_modern:
                 result.update(resultType="complete", _meta=self._stamp | result.get("_meta", {}))
