@@ -177,7 +177,8 @@ if __name__ == "__main__":
         for measure, usual in ((skills, 100), (tools, 1000), (conversations, 100), (files, 10_000)):
             small, large = measure(bench, usual), measure(bench, 10 * usual)
             for name in small:
+                figures = f"{small[name]:.3f} | {large[name]:.3f} | {large[name] / small[name]:.1f}"
                 print(
-                    f"| {10 * usual:,} {measure.__name__}: {name} | {small[name]:.3f} | {large[name]:.3f} | {large[name] / small[name]:.1f} |",
+                    f"| {10 * usual:,} {measure.__name__}: {name} | {figures} |",
                     flush=True,
                 )

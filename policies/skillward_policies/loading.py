@@ -1,5 +1,6 @@
 """Reading a policy file, and saying exactly what is wrong with one."""
 
+import bisect
 import difflib
 import json
 import os
@@ -76,7 +77,8 @@ def _blame(file: Path) -> Iterator[None]:
 def nearest(word: object, choices: Iterable[str]) -> str:
     """The end of an error message: the closest valid choice, or else the choices."""
     valid = sorted(choices)
-    if close := difflib.get_close_matches(str(word)[:100], valid, n=1):
+    start = max(0, min(bisect.bisect(valid, str(word)) - 250, len(valid) - 500))  # of thousands, only its neighbours
+    if close := difflib.get_close_matches(str(word)[:100], valid[start : start + 500], n=1):
         return f'did you mean "{close[0]}"?'
     return f"choose from {', '.join(valid[:40])}" if valid else "there are none"
 

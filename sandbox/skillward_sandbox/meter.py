@@ -28,12 +28,15 @@ class Meter:
         """Whether no process has run since the last sample, in which case nothing can have changed."""
         return bool(self.clocks) and all(_cpu_clock(pid) == then for pid, then in self.clocks.items())
 
-    def sample(self, group: Iterable[int], calls: int) -> str | None:
-        """The policy key of a limit that `group` has passed. `calls` began since the last sample."""
+    def sample(self, group: Iterable[int], calls: int, guests: int = 0) -> str | None:
+        """The policy key of a limit that `group` has passed. `calls` began since the last sample.
+
+        It may hold so many `guests` beyond its own processes.
+        """
         limits = self._limits
         before = {pid: _cpu_clock(pid) for pid in self.clocks}
-        pids = list(islice(group, limits.max_processes + 1))
-        if len(pids) > limits.max_processes:
+        pids = list(islice(group, limits.max_processes + guests + 1))
+        if len(pids) > limits.max_processes + guests:
             return "max_processes"
         # A clock that was read before the walk cannot hide a fork that came after it.
         self.clocks = {pid: before.get(pid, -1) for pid in pids}

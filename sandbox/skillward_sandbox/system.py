@@ -22,7 +22,7 @@ _CPU_QUOTAS = "/sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/f
 
 def resolved(paths: Iterable[str]) -> list[str]:
     """Those that exist, with their links followed, each once."""
-    return [path for path in dict.fromkeys(map(os.path.realpath, paths)) if os.path.exists(path)]
+    return [path for path in dict.fromkeys(map(os.path.realpath, dict.fromkeys(paths))) if os.path.exists(path)]
 
 
 def libraries() -> list[str]:

@@ -1,6 +1,7 @@
 """Finding and killing the processes beneath a warden."""
 
 import os
+import re
 import signal
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -18,6 +19,14 @@ def _thread_files(pid: int, name: str) -> Iterator[bytes]:
 def children(pid: int) -> list[int]:
     """Read from the kernel's own list: psutil would scan every process of the machine."""
     return [int(child) for text in _thread_files(pid, "children") for child in text.split()]
+
+
+def parent(pid: int) -> int | None:
+    """None unless it is a process: a thread has a folder in /proc too."""
+    with suppress(*GONE), open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+        found = re.search(rb"\nTgid:\t(\d+)\n.*?\nPPid:\t(\d+)\n", file.read(), re.DOTALL)
+        return int(found[2]) if found and int(found[1]) == pid else None
+    return None
 
 
 def descendants(pid: int, skip: Container[int] = ()) -> Iterator[int]:

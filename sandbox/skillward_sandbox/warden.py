@@ -34,6 +34,7 @@ from skillward_sandbox.plan import CONFINED, Ending, Plan
 from skillward_sandbox.sentry import hand_over
 
 GRACE = 2.0
+_FORKS_AT_ONCE = 4  # until it is reported, a fork counts as one of the template's own processes
 _QUIET_SAMPLES = 10  # and then the sentry takes over
 
 
@@ -63,7 +64,7 @@ class Warden:
         self._unforked: deque[_Worker] = deque()
         self._orders: deque[tuple[int, list[int]]] = deque()
         self._numbers = count(1)
-        self._forks = 0
+        self._forks = self._forking = 0  # since the last sample; and ordered, but not yet reported
         self._unreaped: set[int] = set()  # ended workers, whose totals must not be charged to the template
         self._log = litter.Log(plan.log)
 
@@ -174,8 +175,11 @@ class Warden:
         with suppress(BlockingIOError, ConnectionError):
             while self._orders:
                 number, fds = self._orders[0]
+                if fds and self._forking == _FORKS_AT_ONCE:
+                    return
                 socket.send_fds(self._template, [template.NUMBER.pack(number)], fds)
                 self._orders.popleft()
+                self._forking += len(fds)
                 for fd in fds:
                     os.close(fd)
 
@@ -186,12 +190,12 @@ class Warden:
                 answer = self._template.recv(template.NUMBER.size + 1)
                 pid = template.NUMBER.unpack(answer)[0] if len(answer) == template.NUMBER.size else 0
                 known = any(worker.pid == pid for worker in self._workers)
-                if not self._unforked or known or pid not in tree.children(self._pid):
+                if not self._forking or known or tree.parent(pid) != self._pid:
                     raise _Finished(Ending())
                 worker = self._unforked.popleft()
                 worker.pid, worker.pidfd = pid, os.pidfd_open(pid)
                 self._watch(worker.pidfd, partial(self._on_exit, worker))
-                self._forks += 1
+                self._forks, self._forking = self._forks + 1, self._forking - 1
             self._forget(self._template.fileno())
 
     def _on_leash(self, worker: _Worker, event: int) -> None:
@@ -232,7 +236,7 @@ class Warden:
                 self._on_forked(0)
             self._unreaped &= set(tree.children(self._pid))
             rest = tree.descendants(os.getpid(), skip=self._unreaped | {worker.pid for worker in self._workers})
-            if limit := self._meter.sample(rest, self._forks):
+            if limit := self._meter.sample(rest, self._forks, self._forking):
                 raise _Finished(Ending(limit))
             self._forks = 0
 
