@@ -7,12 +7,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from mcp import Client, StdioServerParameters
+from uv import find_uv_bin
 
 from support import ROOT
 
+UV, PYTHON = find_uv_bin(), os.environ.get("SKILLWARD_TEST_PYTHON", sys.executable)
 POLICY = """
 plugins = ["spin.py"]
 
@@ -98,11 +101,15 @@ def repository(tmp_path_factory):
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_main_job(repository, tmp_path, way):
     if way == "wheel":
-        sh(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", repository)
+        sh(UV, "build", "--wheel", "--python", PYTHON, "--out-dir", tmp_path / "dist", repository)
     package = next((tmp_path / "dist").glob("*.whl")) if way == "wheel" else f"git+file://{repository}"
-    sh(sys.executable, "-m", "venv", tmp_path / "venv")
+    sh(PYTHON, "-m", "venv", "--without-pip", tmp_path / "venv")
     python, command = tmp_path / "venv/bin/python", tmp_path / "venv/bin/skillward"
-    sh(python, "-m", "pip", "install", package, repository / "examples/thermostat")
+    sh(UV, "pip", "install", "--compile-bytecode", "--python", python, package, repository / "examples/thermostat")
+    installed = {row["name"] for row in json.loads(sh(UV, "pip", "list", "--python", python, "--format", "json"))}
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    wanted = {re.match(r"[\w-]+", line)[0].lower() for name, lines in extras.items() if name != "dev" for line in lines}
+    assert installed & wanted <= {"idna"}  # which httpx2 needs too
     sh("git", "clone", repository, tmp_path / "clone")
     (tmp_path / "policy.toml").write_text(POLICY)
     (tmp_path / "spin.py").write_text(SPIN)
@@ -129,7 +136,7 @@ def test_the_main_job(repository, tmp_path, way):
         for (ok, text), (_, _, outcome, expected) in zip(results, CALLS, strict=True):
             assert ok == (outcome == "ok") and expected in text, text
 
-    records = map(json.loads, sh(command, "audit", "--json", **place).splitlines())
+    records = map(json.loads, sh(command, "audit", "--event", "call", "--json", **place).splitlines())
     assert [(record["tool"], record["outcome"]) for record in records] == [(c[0], c[2]) for c in CALLS] * 3
     assert sh("git", "status", "--short", cwd=tmp_path / "clone") == ""
 

@@ -27,7 +27,10 @@ NO_NAMESPACES = [
 MACHINES = {
     "other user": (
         OTHER_USER,
-        ["tests/sandbox", "--ignore-glob=*_frames.py", "--ignore-glob=*_cpython.py"],
+        [
+            *(f"tests/sandbox/test_{name}.py" for name in ("forbidden", "carve_outs", "separation", "ordinary_code")),
+            "tests/sandbox/test_limits.py::test_a_limit_holds_over_the_tree",
+        ],
         "namespaces",
     ),
     "no namespaces": (

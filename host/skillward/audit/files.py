@@ -9,7 +9,6 @@ audit/hosts/NAME             locked for as long as the host that uses this name 
 import errno
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,10 +19,8 @@ from pathlib import Path
 
 from skillward.audit.chain import ORIGIN, Link, link_of
 from skillward.audit.records import parse
+from skillward.audit.syscalls import UNLOCK, flock
 from skillward.home import Home
-
-if sys.platform != "win32":  # which cannot open a folder to lock it, and says so with an OSError
-    import fcntl
 
 PATIENCE = 10.0
 _CHUNK = 1 << 20
@@ -40,6 +37,10 @@ def lock(fd: int, *, shared: bool = False) -> None:
 
 def _try_lock(fd: int, shared: bool) -> bool:
     try:
+        import fcntl
+    except ImportError:
+        raise OSError("this system cannot lock a folder; on Windows, use WSL 2") from None
+    try:
         fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
@@ -48,7 +49,7 @@ def _try_lock(fd: int, shared: bool) -> bool:
 
 def unlock(fd: int) -> None:
     """Closing is not enough: a fork may hold the same open file."""
-    fcntl.flock(fd, fcntl.LOCK_UN)
+    flock(fd, UNLOCK)
 
 
 def older_path(home: Home, last: int) -> Path:

@@ -6,12 +6,13 @@ which the caller then meets again through the ordinary wrappers.
 """
 
 import ctypes
-import sys
+import os
+from typing import Any
 
-if sys.platform != "win32":
-    import fcntl
+LOCK, UNLOCK = 2 | 4, 8  # LOCK_EX | LOCK_NB, and LOCK_UN
 
-    _libc = ctypes.PyDLL(None)
-    LOCK, UNLOCK = fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN
-    flock, write, size_of = _libc.flock, _libc.write, _libc.lseek
-    size_of.restype = ctypes.c_long
+# Windows can check a policy, and gets no further than opening the state folder to lock it.
+_libc: Any = ctypes.PyDLL(None) if os.name == "posix" else None
+flock, write, size_of = (_libc.flock, _libc.write, _libc.lseek) if _libc else (lambda *_: -1,) * 3
+if _libc:
+    _libc.lseek.restype = ctypes.c_long
