@@ -5,6 +5,8 @@ import click
 from skillward.cli import (
     audit,
     authoring,
+    console,
+    health,
     installing,
     machine,
     monitor,
@@ -38,6 +40,6 @@ for command in (
     *(policy.policy, machine.doctor, servers.mcp),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
     *(authoring.new, authoring.logs),
-    *(audit.audit, watching.stats, watching.errors, monitor.monitor),
+    *(audit.audit, watching.stats, watching.errors, monitor.monitor, health.health, console.console),
 ):
     main.add_command(command)

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from skillward.cli.terminal import json_option, open_host, plain_errors, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from skillward.skills import Skill, Tool
-    from skillward_policies.model import Policy
-
-_BUILT_IN = "built in"
-_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets", "mcp"}
+    from skillward.skills import Skill
 
 
 @click.command("list")
@@ -24,6 +19,8 @@ _GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts"
 @json_option
 def list_skills(refresh: bool, as_json: bool) -> None:
     """List the skills that were found, and the tools that each offers."""
+    from skillward.reports import BUILT_IN, grouped, summary
+
     if refresh:
         from skillward.home import Home
 
@@ -31,24 +28,18 @@ def list_skills(refresh: bool, as_json: bool) -> None:
             for file in Home().folder("cache", "toolsets").glob("*.json"):
                 file.unlink(missing_ok=True)
     with open_host() as host:
-        merged: dict[object, dict[str, Any]] = {}  # a SKILL.md and a class can be one skill
-        for summary in map(_summary, host.skills()):
-            if (
-                first := merged.setdefault((summary["name"], summary["source"], summary["error"]), summary)
-            ) is not summary:
-                first.update(tools=first["tools"] + summary["tools"], notes=first["notes"] + summary["notes"])
-    summaries = list(merged.values())
+        summaries = [summary(*parts) for parts in grouped(host.skills())]
     if as_json:
         return say_json(summaries)
     rows = [(s["name"], s["status"], s["source"] or "", ", ".join(s["tools"])) for s in summaries]
     say_table(("Skill", "Status", "Source", "Tools"), rows)
-    for summary in summaries:
-        if summary["error"]:
-            say(f"\n{summary['name']} is broken: {summary['error']}")
-        for note in summary["notes"] if summary["status"] == "enabled" or summary["source"] == _BUILT_IN else ():
-            say(f"\n{summary['name']}: {note}")
-        for name, reason in summary["rejected"].items():
-            say(f"\n{summary['name']}_{name} cannot be offered: {reason}")
+    for row in summaries:
+        if row["error"]:
+            say(f"\n{row['name']} is broken: {row['error']}")
+        for note in row["notes"] if row["status"] == "enabled" or row["source"] == BUILT_IN else ():
+            say(f"\n{row['name']}: {note}")
+        for name, reason in row["rejected"].items():
+            say(f"\n{row['name']}_{name} cannot be offered: {reason}")
     return None
 
 
@@ -57,71 +48,18 @@ def list_skills(refresh: bool, as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a skill's tools and the settings that it takes."""
+    from skillward.reports import describe
+
     with open_host() as host, plain_errors():
         skill = host.skill(name)
-    report = _summary(skill)
-    if details := skill.details:
-        report |= msgspec.to_builtins(details.about) | {
-            "settings_schema": details.settings_schema,
-            "frontmatter": details.fields,
-            "requests": requests(skill, host.policy),
-        }
-        report["grant"] = (
-            skill.rules.model_dump(mode="json", include=_GRANT, exclude_defaults=True) if skill.rules else {}
-        )
-        report["grant"] = {key: value for key, value in report["grant"].items() if value}
-        report["tools"] = [
-            {
-                **msgspec.to_builtins(described.about),
-                "name": tool.name,
-                "description": tool.description,
-                "operator_description": described.about.description,
-                "level": tool.level,
-                "offered": _offered(skill, tool),
-                "input_schema": tool.input_schema,
-                "output_schema": tool.output_schema,
-            }
-            for tool, described in zip(skill.tools, details.tools, strict=True)
-        ]
+    report = describe(skill, host.policy)
     say_json(report) if as_json else say("\n".join(_prose(skill, report)))
     raise SystemExit(1 if skill.error else 0)
-
-
-def requests(skill: "Skill", policy: "Policy") -> list[dict[str, Any]]:
-    """What a skill asks for, each beside whether the policy grants it."""
-    from skillward_policies.wants import is_granted, requested
-
-    assert skill.details and skill.rules
-    wants = requested(skill.details.needs)
-    return [
-        {"key": want[0], "value": want[1], "granted": is_granted(skill.rules, want, policy.folder)} for want in wants
-    ]
 
 
 def request_lines(rows: list[dict[str, Any]]) -> list[str]:
     states = {True: "granted    ", False: "not granted"}
     return [f"  {states[row['granted']]}  {json.dumps(row['key'])[1:-1]} = {json.dumps(row['value'])}" for row in rows]
-
-
-def _offered(skill: "Skill", tool: "Tool") -> bool:
-    """Whether anyone may call it, given the right roles."""
-    from skillward_policies.access import judge_call
-
-    return not (skill.key and skill.rules) or judge_call(skill.rules, tool.key, tool.level, None).allowed
-
-
-def _summary(skill: "Skill") -> dict[str, Any]:
-    from skillward.bundled import is_bundled
-
-    return {
-        "name": skill.name,
-        "status": skill.status,
-        "tools": [tool.name for tool in skill.tools if _offered(skill, tool) and not skill.error],
-        "error": skill.error,
-        "source": skill.source and (_BUILT_IN if is_bundled(skill.source) else skill.source.name),
-        "notes": list(skill.notes),
-        "rejected": skill.details.rejected if skill.details else {},
-    }
 
 
 def _prose(skill: "Skill", report: dict[str, Any]) -> Iterator[str]:
