@@ -3,6 +3,7 @@
 import click
 
 from skillward.cli import (
+    approving,
     audit,
     authoring,
     console,
@@ -43,3 +44,4 @@ for command in (
     *(audit.audit, watching.stats, watching.errors, monitor.monitor, health.health, console.console),
 ):
     main.add_command(command)
+main.add_command(approving.approvals)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from time import monotonic
@@ -12,7 +13,7 @@ from mcp.server.streamable_http_manager import DEFAULT_SESSION_IDLE_TIMEOUT, Str
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request as HttpRequest
 from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from skillward.conversation import Conversation
 from skillward.home import digest
@@ -30,7 +31,8 @@ class HttpApp:
     """An ASGI application that answers on any path. Every request needs a bearer token.
 
     Args:
-        authenticate: Given a token, returns who it stands for, or None. The default is the policy's `[tokens]`.
+        authenticate: Given a token, returns who it stands for, or None. It may be async. The default is
+            the policy's `[tokens]`.
         hosts: The values that `Host` may have. One without a port admits every port.
         origins: The web pages that may call. Requests from other programs name none.
         max_request: In bytes.
@@ -42,7 +44,7 @@ class HttpApp:
         self,
         host: Host,
         *,
-        authenticate: Callable[[str], Identity | None] | None = None,
+        authenticate: Callable[[str], Identity | Awaitable[Identity | None] | None] | None = None,
         hosts: Iterable[str] = LOOPBACK,
         origins: Iterable[str] = (),
         max_request: int = MAX_REQUEST,
@@ -66,9 +68,11 @@ class HttpApp:
         if refusal := await self._guard.validate_request(request):
             return await refusal(scope, receive, send)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or (who := await self._identify(token.strip())) is None:
+        if scheme.lower() != "bearer" or not token.strip() or (who := await self._identify(token.strip())) is None:
             refusal = PlainTextResponse("A valid bearer token is needed.", 401, {"WWW-Authenticate": "Bearer"})
             return await refusal(scope, receive, send)
+        if self.host._path.outdated():  # here, or whatever next looks at the policy would reload it on the loop
+            await asyncio.to_thread(self.host._path.refresh)
         key = msgspec.json.encode(who, order="sorted")
         if (endpoint := self._endpoints.get(key)) is None or endpoint.task.done():
             endpoint = self._endpoints[key] = _Endpoint(self, who)
@@ -79,8 +83,11 @@ class HttpApp:
         if self._tokens:
             return await self._tokens.identify(token)
         assert self._authenticate
-        who = await asyncio.to_thread(self._authenticate, token) if token else None
-        return who and msgspec.structs.replace(who, audience="mcp")
+        if inspect.iscoroutinefunction(self._authenticate):
+            who = await self._authenticate(token)
+        else:
+            who = await asyncio.to_thread(self._authenticate, token)
+        return msgspec.structs.replace(who, audience="mcp") if isinstance(who, Identity) else None
 
     def _announce(self) -> None:
         for endpoint in list(self._endpoints.values()):
@@ -103,13 +110,18 @@ class _Endpoint:
         self.task = asyncio.create_task(self._run(), context=contextvars.Context())
 
     async def serve(self, request: HttpRequest, receive: Receive, send: Send) -> None:
+        async def noting(message: Message) -> None:
+            statuses.append(message.get("status"))
+            await send(message)
+
         self._busy += 1
+        statuses: list[object] = []
         try:
             await self._ready.wait()
-            await self._manager.handle_request(request.scope, receive, send)
+            await self._manager.handle_request(request.scope, receive, noting if request.method == "DELETE" else send)
         finally:
             self._busy, self._last_used = self._busy - 1, monotonic()
-        if request.method == "DELETE" and _SESSION in request.headers and _CONVERSATION not in request.headers:
+        if 200 in statuses and _SESSION in request.headers and _CONVERSATION not in request.headers:
             chat = self._named(request.headers[_SESSION])
             self.server.forget(chat.id)
             self._named.cache_clear()
@@ -129,4 +141,6 @@ class _Endpoint:
     def _open(self, name: str) -> Conversation:
         """The same caller and name give the same conversation, in every process."""
         who = self._who
-        return self._host.following(who, digest(who.token, who.user, sorted(who.attributes.items()), name)[:32])
+        # One of the policy's tokens keeps its conversations when its rights change. Any other is known only by those.
+        rights = who.token or (who.roles, who.scopes, who.agent)
+        return self._host.following(who, digest(rights, who.user, sorted(who.attributes.items()), name)[:32])
