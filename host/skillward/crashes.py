@@ -37,8 +37,9 @@ def crashing(history: History) -> dict[str, Crashes]:
     """By the skill's table in the policy."""
     since, failures = datetime.now(UTC) - _RECENT, defaultdict(list)
     for outcome in ("crashed", "unavailable"):
-        for record in history.records(Filter(event="call", outcome=outcome, since=since), last=_SEARCHED):
-            if record.skill and _is_crash(record):
+        # Asking the index for the event too would make it walk every call.
+        for record in history.records(Filter(outcome=outcome, since=since), last=_SEARCHED):
+            if record.skill and record.event == "call" and _is_crash(record):
                 failures[record.skill].append(record)
     verdicts = {skill: _judge(history, skill, records) for skill, records in failures.items()}
     return {skill: crashes for skill, crashes in verdicts.items() if crashes}

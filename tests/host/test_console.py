@@ -15,6 +15,8 @@ import pytest
 from playwright.sync_api import expect
 
 from consoles import Running, chromium
+from sites import reply
+from sites import site as web_server
 from skillward import LATER, Host
 from skillward.console import Keys
 from skillward.console.editor import Editor
@@ -155,6 +157,15 @@ def test_strangers_are_refused(site, monkeypatch):
         expect(page.locator(".row", has_text="shop")).to_be_visible()
         assert not other.cookies()
 
+        with web_server() as neighbour:  # on another port, as a skill's might be
+            neighbour.routes["/"] = reply(f'<iframe src="{console.url}/"></iframe>')
+            with page.expect_response(f"{console.url}/") as framed:
+                page.goto(neighbour.url)
+            assert framed.value.status == 403
+            attempt = "([url, headers]) => fetch(url, {headers}).then(() => 'read', () => 'refused')"
+            assert page.evaluate(attempt, [f"{console.url}/api/skills", good]) == "refused"
+            assert page.evaluate("localStorage.length") == 0 and "Cookie" not in neighbour.requests[0].headers
+
 
 def test_skills_are_shown_imported_switched_exported_and_deleted(site):
     page = visit(site, "skills?name=shop", "shop")
@@ -246,7 +257,14 @@ def test_activity_and_approvals_of_another_host(site):
     host.tool("refund", approve=True)(lambda: "refunded")
     own, long = host.call("refund").approval, chat.call("shop_pay", {"note": "n" * 5000 + "end"}).approval
     unwanted = chat.call("shop_pay", {"note": "unwanted"}).approval
+    with Host(site.project.file, home=site.project.home, watch=False, approve=LATER, roles=lambda user: None) as strict:
+        lapsed = strict.conversation("gone").call("shop_pay", {"note": ""}).approval
+        assert "still has access" in site.console.post("answer", id=lapsed, approve=True).json()["error"]
+        strict.reject(lapsed)
     refusal(run(chat, f"raise KeyError({MARKUP!r})"), "tool_error")
+    for user in "aabbc":
+        with host.conversation(user) as each:
+            refusal(run(each, "import os; os._exit(3)"), "crashed")
     page = visit(site, "activity", "Waiting for approval (3)")
 
     first, second = (region(page, "Approvals").locator("article").nth(index) for index in range(2))
@@ -274,9 +292,6 @@ def test_activity_and_approvals_of_another_host(site):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.set_viewport_size({"width": 1280, "height": 720})
 
-    for user in "aabbc":
-        with host.conversation(user) as each:
-            refusal(run(each, "import os; os._exit(3)"), "crashed")
     expect(visit(site, "skills?name=any", "any").locator(".detail")).to_contain_text(
         "unhealthyskills/any_plugin.pyIt keeps crashing"
     )

@@ -1,5 +1,6 @@
 """The console as an ASGI application: the page's files, and one table of all that the page may ask."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -69,6 +70,8 @@ class Console:
             response = await self._answer(Request(scope, receive))
         except ClientDisconnect:
             return
+        except asyncio.CancelledError:
+            response = _json({"error": "the console was stopped before that had ended"}, 503)
         except Exception as error:
             response = _refusal(error)
         response.headers.update(HEADERS)

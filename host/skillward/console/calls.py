@@ -34,7 +34,7 @@ class Calls:
 
     def __init__(self, host: Host) -> None:
         self._host, self._run = host, secrets.token_hex(16)
-        self._excerpts: dict[str, dict[str, Any]] = {}  # by id, since arguments may be large, and the page keeps asking
+        self._excerpts: dict[str | None, dict[str, Any]] = {}  # since arguments may be large, and the page keeps asking
 
     def call(self, tool: str, arguments: str, caller: Caller, audience: Audience = "agent") -> dict[str, Any]:
         """Arguments and values cross as JSON text, since a browser would round a large integer."""
@@ -46,8 +46,8 @@ class Calls:
     def approvals(self) -> dict[str, Any]:
         waiting = self._host._path.receipts.waiting()
         oldest, known = waiting[:_LISTED], self._excerpts
-        self._excerpts = known = {receipt.id: known.get(receipt.id) or _about(receipt, _EXCERPT) for receipt in oldest}
-        return {"total": len(waiting), "oldest": [known[r.id] | {"obstacle": self._obstacle(r)} for r in oldest]}
+        self._excerpts = known = {r.approval: known.get(r.approval) or _about(r, _EXCERPT) for r in oldest}
+        return {"total": len(waiting), "oldest": [known[r.approval] | {"obstacle": self._obstacle(r)} for r in oldest]}
 
     def approval(self, id: str) -> dict[str, Any]:
         receipt = self._host._receipt(id)
@@ -67,13 +67,14 @@ class Calls:
     def _obstacle(self, receipt: Receipt) -> str | None:
         """An approved call runs once, in this process. One that would fail here must go on waiting for its own."""
         call, router = receipt.deferred, self._host._router()
-        assert call
         known = call.who.agent is None or call.who.agent in router.policy.agents
-        route = router.find(call.tool, receipt.approval().arguments, Party(call.who)) if known else None
+        route = router.find(call.tool, receipt.shown().arguments, Party(call.who)) if known else None
         if call.via or not route or not (rules := route.skill.rules):
             why = "it is the application's own tool, or one that this policy does not have"
         elif rules.calls or any(source.callback for source in rules.secret_sources):
             why = "its skill needs the application's tools or secrets"
+        elif call.asks_roles:
+            why = "only the application knows whether its caller still has access"
         elif route.skill.identity != call.skill:
             why = "it was asked for under other code or rules than the console has"
         else:
@@ -82,7 +83,7 @@ class Calls:
 
 
 def _about(receipt: Receipt, room: int | None) -> dict[str, Any]:
-    approval = receipt.approval()
+    approval = receipt.shown()
     text = approval.shown
     about = {"id": approval.id, "tool": approval.tool, "user": approval.user, "asked": approval.asked}
     return about | {"shown": text[:room], "whole": text[:room] == text}

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 /** The next round number, so that the scale's labels are short. */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(value || 1));
-  return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= value);
+  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
 }
 
 export function chart(title, buckets, series, show) {

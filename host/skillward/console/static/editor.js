@@ -68,6 +68,7 @@ export function editorPage() {
   const panes = split("editor", list),
     about = h("p.muted");
   let folder;
+  let known = new Set();
 
   /** `stored` is what the server last said of the file. One that is new has no revision. */
   function sheet(name, stored) {
@@ -78,7 +79,7 @@ export function editorPage() {
     const report = (verdict, saving) => fill(output, verdictCard(verdict, saving)).scrollIntoView({ block: "nearest" });
     function update() {
       fill(state, isDirty() ? "Not saved" : stored.problem ? "A draft, which is not live" : "Saved");
-      remove.hidden = !folder || !stored.revision;
+      remove.hidden = !folder && Boolean(stored.revision);
       discard.hidden = !stored.problem || !stored.saved;
     }
     function load(file) {
@@ -131,7 +132,7 @@ export function editorPage() {
       async () => {
         if (!(await agree(`Delete ${name}?`, "The file is deleted for good, and its skills are turned off.", "Delete")))
           return;
-        await post("delete", { name, revision: stored.revision });
+        if (stored.revision) await post("delete", { name, revision: stored.revision });
         sheets.delete(name);
         toast(`${name} is deleted.`);
         location.hash = "editor";
@@ -170,7 +171,7 @@ export function editorPage() {
       event.preventDefault();
       const stem = name.value.replace(/\.py$/, ""),
         file = `${stem}.py`;
-      if (!sheets.has(file))
+      if (!sheets.has(file) && !known.has(file))
         sheets.set(file, sheet(file, { text: TEMPLATES[template.value].replaceAll("NAME", stem) }));
       location.hash = address({ name: file });
     }
@@ -189,9 +190,8 @@ export function editorPage() {
   async function refresh() {
     const answer = await get("files");
     folder = answer.folder;
-    const unsaved = [...sheets].filter(
-      ([name, each]) => !each.revision() && !answer.files.some((file) => file.name === name),
-    );
+    known = new Set(answer.files.map((file) => file.name));
+    const unsaved = [...sheets].filter(([name, each]) => !each.revision() && !known.has(name));
     list.show([...answer.files, ...unsaved.map(([name]) => ({ name, isNew: true }))]);
     const off = [
       "Saving and deleting are off. To turn them on, set ",

@@ -3,7 +3,7 @@
 import { activityPage } from "./activity.js";
 import { get, repeat, takeCode } from "./api.js";
 import { setProfiles } from "./caller.js";
-import { fill, h } from "./dom.js";
+import { fill, h, sentence } from "./dom.js";
 import { editorPage } from "./editor.js";
 import { skillsPage } from "./skills.js";
 import { toolsPage } from "./tools.js";
@@ -18,7 +18,8 @@ const pages = new Map();
 let current, edition;
 
 function warn(text) {
-  if (banner.textContent !== (text ?? "")) fill(banner, text);
+  text = sentence(text ?? "");
+  if (banner.textContent !== text) fill(banner, text);
   banner.hidden = !text;
 }
 

@@ -71,7 +71,13 @@ export function toolsPage() {
   return {
     element: h(
       "div.page",
-      h("div.bar", h("p.muted", "Calls made here are real. They run behind the wall, and are audited.")),
+      h(
+        "div.bar",
+        h(
+          "p.muted",
+          "Calls made here are real. They run behind the wall, and are audited. The console makes no scheduled calls.",
+        ),
+      ),
       panes.element,
     ),
     open: (tool) =>
