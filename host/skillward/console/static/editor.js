@@ -182,7 +182,8 @@ export function editorPage() {
   async function opened(name) {
     if (!sheets.get(name)?.isDirty()) {
       const file = await get("file", { name });
-      if (file.revision !== sheets.get(name)?.revision()) sheets.set(name, sheet(name, file));
+      const held = sheets.get(name); // which may have been typed in meanwhile
+      if (!held?.isDirty() && file.revision !== held?.revision()) sheets.set(name, sheet(name, file));
     }
     return sheets.get(name).content;
   }

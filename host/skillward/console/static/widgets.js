@@ -148,6 +148,7 @@ export function split(page, list) {
   const detail = h("section.detail"),
     element = h("div.split", list.element, detail);
   let turn = 0;
+  let shown;
   return {
     element,
     /** Show what `build` gives, unless something else has been chosen meanwhile. */
@@ -158,7 +159,8 @@ export function split(page, list) {
       const content = await Promise.resolve()
         .then(build)
         .catch((error) => notice("bad", error.message));
-      if (mine !== turn) return;
+      if (mine !== turn || content === shown) return; // putting it in again would take the focus from a typist
+      shown = content;
       const hadFocus = detail.contains(document.activeElement);
       element.classList.toggle("open", Boolean(address));
       fill(
