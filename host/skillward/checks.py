@@ -67,6 +67,14 @@ def _try(skill: Skill, planner: Planner, vault: Vault) -> Iterator[str]:
             yield f"{path} lies in a folder that it may write; stop the host before you edit that file, or move it"
 
 
+def missing_programs(rules: SkillRules) -> Iterator[str]:
+    from_preset = preset(rules.preset).commands.allow if rules.preset else ()
+    for program in CommandRules(rules.commands.allow).programs:
+        known = "/" in program or program in from_preset or rules.commands.folders or program in BUILTINS
+        if not known and not shutil.which(program, path=search_path()):
+            yield f'commands.allow names "{program}", which is not installed here'
+
+
 def _doubts(rules: SkillRules) -> Iterator[str]:
     commands = CommandRules(rules.commands.allow, rules.commands.deny)
     from_preset = preset(rules.preset).commands.allow if rules.preset else ()
@@ -74,10 +82,7 @@ def _doubts(rules: SkillRules) -> Iterator[str]:
         yield f'paths.write gives only reading, since level is "{rules.level}"'
     if commands.programs and not reaches(rules.level, "execute"):
         yield f'commands.allow has no effect, since level is "{rules.level}" and not "execute"'
-    for program in commands.programs:
-        known = "/" in program or program in from_preset or rules.commands.folders or program in BUILTINS
-        if not known and not shutil.which(program, path=search_path()):
-            yield f'commands.allow names "{program}", which is not installed here'
+    yield from missing_programs(rules)
     if open_ended := commands.runs_any_code():
         yield f"{', '.join(open_ended)} can run any code, so only the wall binds it, and no rule on arguments"
     for rule in rules.commands.allow:

@@ -84,7 +84,7 @@ class Clock:
 
     def start(self) -> None:
         """Unless the skill is off. Its jobs then stay, and wait."""
-        if self._thread is None and self._skill():
+        if self._thread is None and self._live.keeps_time and self._skill():
             self._thread = threading.Thread(target=self._keep_time, name="skillward", daemon=True)
             self._thread.start()
 

@@ -73,6 +73,7 @@ class Host(Conversation):
         installed: False leaves out the plugins that are installed as packages.
         watch: Whether to follow changes to the policy's file, plugins' source and installed packages, and to make
             scheduled calls.
+        schedule: False leaves scheduled calls to other hosts, although this one watches.
 
     Raises:
         PolicyError: The policy is not valid, or names a skill or a tool that does not exist.
@@ -89,11 +90,11 @@ class Host(Conversation):
         home: str | os.PathLike[str] | None = None,
         installed: bool = True,
         watch: bool = True,
+        schedule: bool = True,
     ) -> None:
         policy = policy if isinstance(policy, Policy) else find_policy(policy)
-        super().__init__(
-            Live(policy, Home(home), secrets, resolver, installed, watch, roles, approve), Party(Identity(), approve)
-        )
+        live = Live(policy, Home(home), secrets, resolver, installed, watch, schedule, roles, approve)
+        super().__init__(live, Party(Identity(), approve))
         self._shut_down = weakref.finalize(self, self._live.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
@@ -197,13 +198,21 @@ class Host(Conversation):
                 return skill
         raise ValueError(f"there is no skill {name!r}; {nearest(name, (skill.name for skill in skills))}")
 
-    def health(self, name: str, user: str | None = None) -> Result:
-        """Start an enabled skill in a worker of its own, and run its `health` hook. Raises ValueError for no skill."""
+    def health(self, name: str, user: str | None = None, **caller: Any) -> Result:
+        """Start an enabled skill in a worker of its own, and run its `health` hook. Raises ValueError for no skill.
+
+        `caller` may have the `roles`, `agent` and `attributes` that `conversation` takes.
+        """
         skill = self.skill(name)
         if skill.status != "enabled":
             return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
-        route = self._router().checkup(skill)
-        with self.following(Identity(user)) as chat:
+        who, router = Identity(user, **caller), self._router()
+        if not (
+            forms := [form for form in router.enabled(who.agent) if form.load == skill.load and form.name == skill.name]
+        ):
+            return failed("unavailable", f"the profile {who.agent} does not have {skill.name}")
+        route = router.checkup(forms[0])
+        with self.following(who) as chat:
             ticket = Ticket(route.tool.name, {}, chat._party, IN_THREAD)
             ticket.route = route
             return finish(self._path.call(ticket))

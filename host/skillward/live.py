@@ -55,10 +55,12 @@ class Live:
         resolver: Resolver,
         installed: bool,
         watch: bool,
+        schedule: bool,
         roles: RolesCallback | None,
         approve: Approver | None,
     ) -> None:
         self.policy, self.home, self._roles, self.approve = policy, home, roles, approve
+        self.keeps_time = schedule
         self.error: str | None = None
         self.listeners: list[Callable[[], object]] = []
         self._installed, self._store = installed, Store(home)
@@ -81,6 +83,7 @@ class Live:
         self.services = replace(self.services, planner=planner)
         self._runner = LocalRunner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
+        self.path.receipts.asks_roles = roles is not None
         self.path.clock = Clock(self)
         self._watch: Watch | None = None
         if watch:

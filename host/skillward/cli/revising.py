@@ -33,8 +33,9 @@ def agrees(question: str, yes: bool) -> bool:
 @json_option
 def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Turn skills on. What they request is granted only if you agree."""
-    from skillward.cli.skills import request_lines, requests
+    from skillward.cli.skills import request_lines
     from skillward.learning import can_write
+    from skillward.reports import requests
     from skillward_policies.wants import changes_for
 
     switches, grants, lines = {}, {}, []
