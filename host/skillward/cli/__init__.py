@@ -6,6 +6,8 @@ from skillward.cli import (
     approving,
     audit,
     authoring,
+    console,
+    health,
     installing,
     machine,
     monitor,
@@ -39,7 +41,7 @@ for command in (
     *(policy.policy, machine.doctor, servers.mcp),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
     *(authoring.new, authoring.logs),
-    *(audit.audit, watching.stats, watching.errors, monitor.monitor),
+    *(audit.audit, watching.stats, watching.errors, monitor.monitor, health.health, console.console),
 ):
     main.add_command(command)
 main.add_command(approving.approvals)
