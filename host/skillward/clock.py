@@ -176,6 +176,7 @@ class Clock:
         if path.outdated():
             path.refresh()
         elsewhere = job.is_applications and order.tool not in path.application.functions
+        elsewhere |= not self._live.can_judge(job.who)
         if elsewhere or id in self._running or len(self._running) >= _AT_ONCE or self._stopped or not self._skill():
             return
         in_time = due >= now - order.grace or (order.after(now - order.grace) or now + 1) <= now

@@ -252,7 +252,9 @@ class Conversation:
         """The waiting call, with its caller's rights as they are now."""
         self._require_open()
         deferred = (receipt := self._receipt(id)).deferred
-        if (who := self._live.as_of_now(self._caller_of(receipt))) is None:
+        if not self._live.can_judge(caller := self._caller_of(receipt)):
+            return failed("unavailable", "only the application knows this caller's roles, so approve it there")
+        if (who := self._live.as_of_now(caller)) is None:
             return self._settle(id, f"{id} has lapsed", "its caller has lost their access")
         if receipt.state == "waiting":
             self._path.audit.event("approval", who.user, "ok", _answer("approved", id, by), deferred.tool)

@@ -158,7 +158,7 @@ class Host(Conversation):
         if id is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id):
             raise ValueError("a conversation's id is 1 to 64 letters, digits, _ and -")
         party = self._newcomer(who, approve)
-        return Conversation(self._live, self._live.party(who, id, party.approve) if id else party, self)
+        return Conversation(self._live, self._live.party(party.who, id, party.approve) if id else party, self)
 
     @overload
     def tool(self, name: F, /) -> F: ...
@@ -207,9 +207,8 @@ class Host(Conversation):
         if skill.status != "enabled":
             return failed("unavailable", f"{skill.name} is {skill.status}" + f": {skill.error}" * bool(skill.error))
         who, router = Identity(user, **caller), self._router()
-        if not (
-            forms := [form for form in router.enabled(who.agent) if form.load == skill.load and form.name == skill.name]
-        ):
+        forms = [form for form in router.enabled(who.agent) if form.load == skill.load and form.name == skill.name]
+        if not forms:
             return failed("unavailable", f"the profile {who.agent} does not have {skill.name}")
         route = router.checkup(forms[0])
         with self.following(who) as chat:
@@ -300,7 +299,7 @@ class Host(Conversation):
 
     def _newcomer(self, who: Identity, approve: Approver | None) -> Party:
         self._router().enabled(who.agent)  # which refuses an unknown profile
-        return Party(who, approve or self._party.approve)
+        return Party(self._live.marked(who), approve or self._party.approve)
 
     def _owns(self, receipt: Receipt) -> bool:
         return True

@@ -83,7 +83,6 @@ class Live:
         self.services = replace(self.services, planner=planner)
         self._runner = LocalRunner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
-        self.path.receipts.asks_roles = roles is not None
         self.path.clock = Clock(self)
         self._watch: Watch | None = None
         if watch:
@@ -95,6 +94,13 @@ class Live:
         party = Party(who, approve, conversation, self.path.conversations.presence(conversation))
         party.is_stored, party.renew_at = True, 0
         return party
+
+    def marked(self, who: Identity) -> Identity:
+        return msgspec.structs.replace(who, asks_roles=True) if self._roles and who.token is None else who
+
+    def can_judge(self, who: Identity) -> bool:
+        """Where a callback knows the roles, a host without one could act for someone who has lost their access."""
+        return self._roles is not None or not who.asks_roles
 
     def as_of_now(self, who: Identity) -> Identity | None:
         """A stored caller with the rights that they have now; None if they have lost their access."""

@@ -32,6 +32,7 @@ class Identity(Struct, frozen=True):
     audience: Audience = "agent"
     scopes: Sequence[str] | None = None
     token: str | None = None  # the policy's token that all the rest came from
+    asks_roles: bool = False  # its host has a callback that says what its roles are now
 
     def __post_init__(self) -> None:
         if "user" in self.attributes:

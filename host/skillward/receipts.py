@@ -36,7 +36,6 @@ class Deferred(msgspec.Struct, frozen=True):
     skill: str  # its identity: other code or other rules are not what was approved
     asked: float
     via: str | None
-    asks_roles: bool = False  # its host has a callback that says whether the caller still may
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +82,6 @@ def in_progress() -> Result:
 
 
 class Receipts:
-    asks_roles = False
-
     def __init__(self, ledger: Ledger, rules: Callable[[], Rules]) -> None:
         self.ledger, self.rules = ledger, rules
 
@@ -139,7 +136,7 @@ class Claim:
     """The sole right to move one receipt on. `found` is that receipt as it was."""
 
     def __init__(self, receipts: Receipts, id: str, found: Receipt | None, path: Path, fd: int) -> None:
-        self.id, self.found, self._asks_roles = id, found, receipts.asks_roles
+        self.id, self.found = id, found
         self._ledger, self._rules, self._path = receipts.ledger, receipts.rules(), path
         self._fd: int | None = fd
         self._lock = threading.Lock()  # a cancelled caller may let go while its thread is about to write
@@ -147,15 +144,7 @@ class Claim:
     def defer(self, ticket: Ticket) -> Result:
         assert ticket.route
         who, now = ticket.party.who, time.time()
-        call = Deferred(
-            ticket.name,
-            wire.pack(ticket.arguments),
-            who,
-            ticket.route.skill.identity,
-            now,
-            ticket.via,
-            self._asks_roles,
-        )
+        call = Deferred(ticket.name, wire.pack(ticket.arguments), who, ticket.route.skill.identity, now, ticket.via)
         receipt = self._new(ticket, "waiting", self._rules.approval_timeout)
         receipt = dataclasses.replace(receipt, approval=secrets.token_hex(16), call=msgspec.msgpack.encode(call))
         with self._change(durable=True) as ledger:

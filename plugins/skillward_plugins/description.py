@@ -17,8 +17,12 @@ MAX_NAME = 64  # with the rule for names, this is what every model API accepts f
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
 
+def is_name(name: str) -> bool:
+    return len(name) <= MAX_NAME and bool(_NAME.fullmatch(name))
+
+
 def check_name(name: str, what: str) -> str:
-    if not _NAME.fullmatch(name) or len(name) > MAX_NAME:
+    if not is_name(name):
         raise ValueError(
             f"{what} {name!r:.100} must hold only letters, digits, _ and -, start with a letter or _, "
             f"and have at most {MAX_NAME} characters"

@@ -52,7 +52,7 @@ class Signature:
         self._input: TypeAdapter[Any] = TypeAdapter(with_config(_BYTES | {"extra": "forbid"})(arguments))
 
         kinds = list(_value_types(hints.get("return", Any)))
-        structured = [kind for kind in kinds if kind not in (bytes, Image, File)]
+        structured = [kind for kind in kinds if not _is_binary(kind)]
         self._has_output_schema = structured == kinds and Any not in kinds
         self._output = _adapter(Union[tuple(structured)] if structured else Any)  # noqa: UP007
         self._plain_text = str in kinds or Any in kinds
@@ -104,6 +104,13 @@ class Signature:
         if type(value) is str and self._plain_text:
             return Text(id, value)
         text = None
+        if (
+            type(value) is list
+            and value
+            and not self._has_output_schema
+            and all(isinstance(item, Image | File) for item in value)
+        ):
+            value = ToolResult.success([item.name for item in value], files=value)
         if isinstance(value, ToolResult):
             if value.failure:
                 raise value.failure
@@ -121,6 +128,12 @@ class Signature:
             if isinstance(value, Image | File):
                 return Binary(id, value.data, value.mime_type, text, value.name[-1000:] or "file")
         return Json(id, to_json(value, self._output), text)
+
+
+def _is_binary(kind: Any) -> bool:
+    return kind in (bytes, Image, File) or (
+        get_origin(kind) is list and bool(get_args(kind)) and {*members(get_args(kind)[0])} <= {Image, File}
+    )
 
 
 def members(hint: Any) -> tuple[Any, ...]:

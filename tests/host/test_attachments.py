@@ -19,6 +19,10 @@ class Reader:
         return File(name, b"x" * size)
 
     @tool
+    def several(self) -> list[File | Image]:
+        return [File("a.txt", b"a"), Image(b"b")]
+
+    @tool
     def draw(self) -> Image:
         return Image(b"<svg/>", "image/svg+xml")
 """
@@ -97,3 +101,11 @@ def test_what_tools_return_is_private_bounded_and_never_rendered(project, host):
     latest = [chat.call("reader_make", {"name": "big", "size": 12_000}).files[0].id for _ in range(3)]
     assert [file.id for file in chat.files()] == [attached.id, *latest[1:]]
     assert len(list(project.home.glob("files/*/*"))) == 3
+
+
+def test_a_tool_returns_several(host):
+    result = host.call("reader_several")
+    assert value(result) == ["a.txt", "image.png"] and [host.file(file.id).data for file in result.files] == [
+        b"a",
+        b"b",
+    ]

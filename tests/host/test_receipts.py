@@ -173,3 +173,11 @@ def test_a_receipt_takes_no_file_to_another_conversation(project):
     value(chat.call("take", {"deep": 1}, idempotency_key="plain"))
     chat.delete()
     refusal(other.call("take", {"deep": 1}, idempotency_key="plain"), "denied")
+
+
+def test_only_a_host_that_knows_the_roles_can_approve(project, start):
+    plain = start(approve=True)
+    with Host(project.file, home=project.home, roles=lambda user: [], **project.options) as knowing:
+        id = knowing.conversation("u1").call("tally_add", approve=LATER).approval
+        assert "approve it there" in refusal(plain.approve(id), "unavailable") and tally(project) == ""
+        value(knowing.approve(id))

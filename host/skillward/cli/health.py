@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from skillward.cli.audit import one_line
+from skillward.cli.completion import skill_names
 from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
 
 
 @click.command()
-@click.argument("name", required=False, metavar="[SKILL]")
+@click.argument("name", required=False, metavar="[SKILL]", shell_complete=skill_names)
 @caller_options
 @json_option
 def health(name: str | None, caller: dict[str, Any], as_json: bool) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from skillward.cli.completion import skill_names
 from skillward.cli.revising import agrees, yes_option
 from skillward.cli.terminal import json_option, open_host, plain_errors, say, say_json
 from skillward_sandbox.text import as_text
@@ -127,7 +128,7 @@ def upgrade(name: str, yes: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SKILL|PACKAGE")
+@click.argument("name", metavar="SKILL|PACKAGE", shell_complete=skill_names)
 @yes_option
 @json_option
 def remove(name: str, yes: bool, as_json: bool) -> None:
@@ -140,7 +141,7 @@ def remove(name: str, yes: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SKILL")
+@click.argument("name", metavar="SKILL", shell_complete=skill_names)
 @click.argument("pairs", nargs=-1, required=True, metavar="FIELD=VALUE...")
 def edit(name: str, pairs: tuple[str, ...]) -> None:
     """Set fields in the frontmatter of an installed SKILL.md. An empty VALUE removes the field."""
@@ -151,7 +152,7 @@ def edit(name: str, pairs: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SKILL")
+@click.argument("name", metavar="SKILL", shell_complete=skill_names)
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @json_option
 def export(name: str, file: Path | None, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from skillward.cli.completion import skill_names
 from skillward.cli.terminal import Refusal, json_option, open_host, plain_errors, say, say_json
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def agrees(question: str, yes: bool) -> bool:
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, metavar="SKILL...")
+@click.argument("names", nargs=-1, required=True, metavar="SKILL...", shell_complete=skill_names)
 @yes_option
 @json_option
 def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
@@ -66,7 +67,7 @@ def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SKILL")
+@click.argument("name", metavar="SKILL", shell_complete=skill_names)
 @json_option
 @click.pass_obj
 def disable(path: str | None, name: str, as_json: bool) -> None:
@@ -85,7 +86,7 @@ def disable(path: str | None, name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("skills", nargs=-1, metavar="[SKILL]...")
+@click.argument("skills", nargs=-1, metavar="[SKILL]...", shell_complete=skill_names)
 @click.option("--since", metavar="DURATION", help="Learn only from the last 10m, 2h and so on.")
 @yes_option
 @json_option

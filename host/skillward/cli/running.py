@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from skillward.approvals import ask_terminal
+from skillward.cli.completion import tool_names
 from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("tool")
+@click.argument("tool", shell_complete=tool_names)
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--args", "document", metavar="JSON", help="The arguments as one JSON object; - reads standard input.")
 @caller_options

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from skillward.cli.completion import skill_names
 from skillward.cli.revising import agrees, revise, yes_option
 from skillward.cli.terminal import Refusal, json_option, plain_errors, say, say_json
 from skillward_sandbox.text import as_text
@@ -45,7 +46,7 @@ def import_servers(path: str | None, file: Path, yes: bool, as_json: bool) -> No
 
 
 @mcp.command()
-@click.argument("names", nargs=-1, metavar="[SKILL]...")
+@click.argument("names", nargs=-1, metavar="[SKILL]...", shell_complete=skill_names)
 @json_option
 @click.pass_obj
 def install(path: str | None, names: tuple[str, ...], as_json: bool) -> None:

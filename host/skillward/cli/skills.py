@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from skillward.cli.completion import skill_names
 from skillward.cli.terminal import json_option, open_host, plain_errors, say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def list_skills(refresh: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="SKILL")
+@click.argument("name", metavar="SKILL", shell_complete=skill_names)
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a skill's tools and the settings that it takes."""

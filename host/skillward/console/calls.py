@@ -73,7 +73,7 @@ class Calls:
             why = "it is the application's own tool, or one that this policy does not have"
         elif rules.calls or any(source.callback for source in rules.secret_sources):
             why = "its skill needs the application's tools or secrets"
-        elif call.asks_roles:
+        elif call.who.asks_roles:
             why = "only the application knows whether its caller still has access"
         elif route.skill.identity != call.skill:
             why = "it was asked for under other code or rules than the console has"
