@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from skillward_sandbox.frames import Message
-from skillward_sandbox.link import Exchange, Link
+from skillward_sandbox.link import Link
+from skillward_sandbox.waiters import Exchange
 
 T = TypeVar("T")
 Mailbox = tuple[Callable[[Any], None], Callable[[float], Coroutine[Any, Any, Any]]]

@@ -1,5 +1,6 @@
 """Talking to one worker: starting its skill, making a call, and stopping a call that must end."""
 
+import asyncio
 import os
 import secrets
 import signal
@@ -36,8 +37,8 @@ from skillward_policies.grant import Grant
 from skillward_sandbox import frames
 from skillward_sandbox.frames import Message
 from skillward_sandbox.handles import Unavailable, Worker
-from skillward_sandbox.link import Exchange
 from skillward_sandbox.plan import Ending
+from skillward_sandbox.waiters import Exchange
 
 _ENVELOPE = 1000  # the names of the tool and the caller
 CANCEL_GRACE = 0.2
@@ -90,7 +91,7 @@ class SkillWorker:
             return too_large(grant, "max_input")
 
         self._worker.renew_allowance()
-        exchange = link.request(call.id, frame)
+        exchange = link.request(call.id, frame, asyncio.get_running_loop() if waiting.on_loop else None)
         deadline = exchange.began + tool.timeout
         ticket.stop = partial(self._interrupt, call.id, exchange)
         try:

@@ -16,50 +16,17 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
 from skillward_sandbox.frames import Decoder, Message, Violation
 from skillward_sandbox.spinning import Spinner
+from skillward_sandbox.waiters import Exchange, LoopWatch
 
 MAX_INTERIM_RATE = 100  # messages a second, for one request, before its final answer
-
-
-class Exchange:
-    """One request, and the answers that have come for it."""
-
-    __slots__ = ("answers", "began", "bell", "future", "interim")
-
-    def __init__(self) -> None:
-        self.answers: deque[Message | None] = deque()  # None: the link has died
-        self.began = monotonic()
-        self.interim = 0
-        self.bell: threading.Lock | None = None
-        self.future: asyncio.Future[None] | None = None
-
-    def wake(self) -> None:
-        if (future := self.future) is not None:
-            loop = future.get_loop()
-            if asyncio._get_running_loop() is loop:
-                _resolve(future)
-            else:
-                with suppress(RuntimeError):  # that loop has closed
-                    loop.call_soon_threadsafe(_resolve, future)
-        if (bell := self.bell) is not None:
-            with suppress(RuntimeError):  # it has rung already
-                bell.release()
-
-
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
-
-
-class _Handle(socket.socket):
-    """A loop can close without telling anyone, which leaves its descriptor to the collector."""
-
-    def __del__(self) -> None:
-        self.close()
+_answers = attrgetter("answers")
+_LONGEST_TURN = 0.001  # for which one task may get its answers without letting its loop run
 
 
 class Link:
@@ -77,7 +44,8 @@ class Link:
         self._readable = select.poll()
         self._readable.register(channel, select.POLLIN)
         self._spinner = Spinner(self._readable)
-        self._loops: dict[asyncio.AbstractEventLoop, socket.socket] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, LoopWatch] = {}
+        self._yielded = 0.0
 
     @property
     def busy(self) -> bool:
@@ -96,10 +64,15 @@ class Link:
                 self._stop_reading()
         return self.fault is None
 
-    def request(self, id: int, frame: bytearray) -> Exchange:
+    def request(self, id: int, frame: bytearray, loop: asyncio.AbstractEventLoop | None = None) -> Exchange:
         exchange = self._open[id] = Exchange()
         self._outbox.append(frame)
-        self._write()
+        if not (loop and len(self._open) > 1 and (watch := self._loops.get(loop))):
+            if not (self._sleepers and self._is_one_waking()):
+                self._write()
+        elif not watch.will_write:  # the loop's other tasks may add theirs, and one write then takes all
+            watch.will_write = True
+            loop.call_soon(self._write_for, watch)
         if self.fault is not None:
             exchange.answers.append(None)
         return exchange
@@ -128,21 +101,28 @@ class Link:
 
     async def areceive(self, exchange: Exchange, deadline: float) -> Message | None:
         """As `receive`, on the running loop."""
+        if len(self._open) == 1 and exchange.began < self._yielded + _LONGEST_TURN and self._reading.acquire(False):
+            try:
+                if not exchange.answers and self.fault is None and self._spinner.spin():
+                    self._read()
+            finally:
+                self._stop_reading()
         loop = asyncio.get_running_loop()
         while not exchange.answers:
-            if (left := deadline - monotonic()) <= 0:
+            if monotonic() >= deadline:
                 raise TimeoutError
-            handle = self._loops.get(loop) or self._attach(loop)
-            if handle and self._congested:
-                loop.add_writer(handle, self._on_writable, loop, handle)
+            watch = self._loops.get(loop) or self._attach(loop)
+            if watch and self._congested:
+                loop.add_writer(watch, self._on_writable, loop, watch)
             future = exchange.future = loop.create_future()
-            if not exchange.answers:
-                timer = loop.call_later(left, _resolve, future)
+            if watch and not exchange.answers:
+                watch.wake_by(deadline, loop)
+                watch.waiting.add(future)
                 try:
                     await future
                 finally:
-                    timer.cancel()
-                    exchange.future = None
+                    watch.waiting.discard(future)
+                    exchange.future, self._yielded = None, monotonic()
         return exchange.answers.popleft()
 
     def close(self) -> None:
@@ -171,8 +151,14 @@ class Link:
                 bell.acquire(timeout=min(seconds, 3600))
         finally:
             del self._sleepers[exchange]
+            if self._outbox and not self._is_one_waking():
+                self._write()
             if exchange.answers and not self._reading.locked():
                 self._hand_over()
+
+    def _is_one_waking(self) -> bool:
+        """Threads that have their answers are about to run. The last of them writes for all who came before it."""
+        return any(map(_answers, list(self._sleepers)))
 
     def _stop_reading(self) -> None:
         self._reading.release()
@@ -233,6 +219,10 @@ class Link:
             finally:
                 self._writing.release()
 
+    def _write_for(self, watch: LoopWatch) -> None:
+        watch.will_write = False
+        self._write()
+
     def _push(self, seconds: float, also: int = 0) -> None:
         ready = select.poll()
         with suppress(ValueError):  # closed meanwhile
@@ -249,34 +239,35 @@ class Link:
                 exchange.answers.append(None)
                 exchange.wake()
 
-    def _attach(self, loop: asyncio.AbstractEventLoop) -> socket.socket | None:
+    def _attach(self, loop: asyncio.AbstractEventLoop) -> LoopWatch | None:
         """A loop gets a descriptor of its own, so that no other thread can close one that it watches."""
         self._drop_closed_loops()
         try:
-            handle = self._loops[loop] = _Handle(fileno=os.dup(self._channel.fileno()))
+            watch = self._loops[loop] = LoopWatch(os.dup(self._channel.fileno()))
         except OSError as fault:
             self._fail(fault)
             return None
-        loop.add_reader(handle, self._on_readable, loop, handle)
-        return handle
+        loop.add_reader(watch, self._on_readable, loop, watch)
+        return watch
 
     def _drop_closed_loops(self) -> None:
         for loop in list(self._loops):
-            if loop.is_closed() and (handle := self._loops.pop(loop, None)):
-                handle.close()
+            if loop.is_closed() and (watch := self._loops.pop(loop, None)):
+                watch.close()
 
-    def _on_readable(self, loop: asyncio.AbstractEventLoop, handle: socket.socket) -> None:
+    def _on_readable(self, loop: asyncio.AbstractEventLoop, watch: LoopWatch) -> None:
         if self.fault is None and self._reading.acquire(False):
             try:
                 self._read()
             finally:
                 self._stop_reading()
         if self.fault is not None:
-            loop.remove_reader(handle)
-            loop.remove_writer(handle)
+            loop.remove_reader(watch)
+            loop.remove_writer(watch)
+            watch.stop_timer()
             self._loops.pop(loop).close()
 
-    def _on_writable(self, loop: asyncio.AbstractEventLoop, handle: socket.socket) -> None:
+    def _on_writable(self, loop: asyncio.AbstractEventLoop, watch: LoopWatch) -> None:
         self._write()
         if not self._congested:
-            loop.remove_writer(handle)
+            loop.remove_writer(watch)

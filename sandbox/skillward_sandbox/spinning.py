@@ -19,10 +19,13 @@ class Spinner:
         if self._left:
             self._left -= 1
             return False
+        if self._poll(0):  # which says nothing of whether waiting pays
+            return True
         until = monotonic() + _MOMENT
-        while not self._poll(0):
-            if monotonic() > until:
-                self._left = self._pause = min(2 * self._pause + 1, _LONGEST_PAUSE)
-                return False
-        self._pause //= 2
-        return True
+        while not (ready := self._poll(0)) and monotonic() < until:
+            pass
+        if ready and monotonic() < until:
+            self._pause //= 2
+        else:
+            self._left = self._pause = min(2 * self._pause + 1, _LONGEST_PAUSE)
+        return bool(ready)
