@@ -68,6 +68,8 @@ class Files:
         self._ledger, self._conversations = ledger, conversations
 
     def attach(self, party: Party, name: str, data: bytes, policy: Policy) -> Attachment:
+        if not isinstance(data, bytes | bytearray):
+            raise TypeError("give the file's bytes, as they came")
         rules, name = policy.attachments, name.replace("\\", "/").rpartition("/")[2]
         if name != _tidy(name):
             raise AttachmentError(f"{name!r:.100} cannot be a file's name: it is empty, too long or not printable")

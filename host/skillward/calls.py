@@ -162,7 +162,7 @@ class CallPath:
                 await ticket.waiting.block(partial(self._load_files, ticket, route))
             if ticket.cancelled:
                 raise Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
-            if route.tool.level == "read":
+            if not route.tool.changes:
                 self.audit.ready()
             else:
                 self.audit.started(ticket)

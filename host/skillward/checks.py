@@ -12,10 +12,13 @@ from skillward.home import folder_name
 from skillward.plans import Planner
 from skillward.skills import Skill
 from skillward.vault import Vault
+from skillward_plugins.description import SkillDescription
+from skillward_policies.access import covers
 from skillward_policies.commands import CommandRules
 from skillward_policies.commands.shell import BUILTINS
 from skillward_policies.grant import reaches
 from skillward_policies.layering import covers_host, preset
+from skillward_policies.loading import nearest
 from skillward_policies.model import Policy
 from skillward_policies.rules import SkillRules
 from skillward_sandbox.handles import Unavailable
@@ -46,10 +49,17 @@ def check(policy: Policy, skills: Sequence[Skill], planner: Planner, vault: Vaul
             severity: Literal["error", "warning"] = "error" if (skill.key or skill.name) in policy.skills else "warning"
             findings.append(Finding(severity, skill.name, skill.error.strip()))
         elif skill.status == "enabled":
+            assert skill.details and skill.rules
+            findings += [Finding("error", skill.name, text) for text in setting_faults(skill.details, skill.rules)]
             try:
                 findings += [Finding("warning", skill.name, message) for message in _try(skill, planner, vault)]
             except (Unavailable, OSError) as error:
                 findings.append(Finding("error", skill.name, str(error)))
+    scopes = {tool.scope for skill in enabled for tool in skill.tools}
+    for name, token in policy.tokens.items():
+        for scope in (scope for scope in token.scopes or () if not any(covers([scope], known) for known in scopes)):
+            doubt = f'the scope "{scope}" covers no skill\'s tool; {nearest(scope, scopes)}'
+            findings.append(Finding("warning", f"tokens.{name}", doubt))
     return list(dict.fromkeys(findings))
 
 
@@ -65,6 +75,16 @@ def _try(skill: Skill, planner: Planner, vault: Vault) -> Iterator[str]:
     for path in sorted(grant.protected & plan.carve_outs.keys()):
         if os.path.isfile(path) and plan.access(os.path.dirname(path)) == "write" and skill.name != "files":
             yield f"{path} lies in a folder that it may write; stop the host before you edit that file, or move it"
+
+
+def setting_faults(details: SkillDescription, rules: SkillRules) -> Iterator[str]:
+    """By their names alone. Their values are checked where the skill's own types are, as it starts."""
+    if (schema := details.settings_schema) is not None:
+        known = schema.get("properties", {})
+        for name in sorted(set(schema.get("required", ())) - rules.config.keys()):
+            yield f"it cannot start until its table sets config.{name}"
+        for name in () if schema.get("additionalProperties") else sorted(rules.config.keys() - known.keys()):
+            yield f"it has no setting config.{name}; {nearest(name, known)}"
 
 
 def missing_programs(rules: SkillRules) -> Iterator[str]:

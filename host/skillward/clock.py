@@ -189,7 +189,9 @@ class Clock:
             values = [order.after(now), _encode(replace(job, last=last)), id, due]
             if not ledger.execute("UPDATE jobs SET due = ?, job = ? WHERE id = ? AND due = ?", values).rowcount:
                 return
-        path.audit.event("schedule", job.who.user, "ok" if in_time else "missed", f"{id} was due", order.tool)
+        path.audit.event(
+            "schedule", job.who.user, "ok" if in_time else "missed", f"{id} was due", order.tool, "schedule"
+        )
         if in_time:
             self._running.add(id)
             threading.Thread(target=self._run, args=[id, job, now], name="skillward", daemon=True).start()
@@ -210,7 +212,12 @@ class Clock:
         party = Party(who or job.who, self._live.approve or LATER)
         if who is None or not any(is_schedule(route.skill) for route in path.router.offered(party)):
             path.audit.event(
-                "schedule", job.who.user, "denied", why := "its creator has lost their access", job.order.tool
+                "schedule",
+                job.who.user,
+                "denied",
+                why := "its creator has lost their access",
+                job.order.tool,
+                "schedule",
             )
             return failed("denied", why)
         try:

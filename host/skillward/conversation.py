@@ -16,6 +16,7 @@ from skillward.routes import Router
 from skillward.skills import Skill, Tool
 from skillward.ticket import OnProgress, Ticket, cancel_all
 from skillward.waiting import IN_THREAD, ON_LOOP, Waiting, finish
+from skillward_policies.decision import APPLICATION
 from skillward_policies.loading import nearest
 
 if TYPE_CHECKING:
@@ -236,14 +237,18 @@ class Conversation:
             return receipt
         raise NoSuchApproval(f"there is no approval {id!r:.100} here; it may have expired")
 
+    def _record(self, receipt: Receipt, outcome: str, note: str) -> None:
+        call = receipt.deferred
+        self._path.audit.event("approval", receipt.user, outcome, note, call.tool, call.table, rule=call.rule)
+
     def _settle(self, id: str, note: str, reason: str) -> Result:
         if (claim := self._path.receipts.claim(self._receipt(id).id)) is None:
             return in_progress()
         try:
             if (receipt := self._receipt(id)).state != "waiting":
                 return receipt.outcome()
-            self._path.audit.event("approval", receipt.user, "denied", note, tool := receipt.deferred.tool)
-            claim.finish(result := failed("denied", f"{tool} needs approval, and {reason}"))
+            self._record(receipt, "denied", note)
+            claim.finish(result := failed("denied", f"{receipt.deferred.tool} needs approval, and {reason}"))
             return result
         finally:
             claim.release()
@@ -252,12 +257,14 @@ class Conversation:
         """The waiting call, with its caller's rights as they are now."""
         self._require_open()
         deferred = (receipt := self._receipt(id)).deferred
+        if deferred.table == APPLICATION and deferred.tool not in self._path.application.functions:
+            return failed("unavailable", f"{deferred.tool} is the application's own tool, so approve it there")
         if not self._live.can_judge(caller := self._caller_of(receipt)):
             return failed("unavailable", "only the application knows this caller's roles, so approve it there")
         if (who := self._live.as_of_now(caller)) is None:
             return self._settle(id, f"{id} has lapsed", "its caller has lost their access")
         if receipt.state == "waiting":
-            self._path.audit.event("approval", who.user, "ok", _answer("approved", id, by), deferred.tool)
+            self._record(receipt, "ok", _answer("approved", id, by))
         is_own = receipt.conversation == self.id and who == self._party.who
         party = self._party if is_own else self._live.party(who, receipt.conversation)
         ticket = Ticket(deferred.tool, wire.unpack(deferred.arguments), party, waiting)

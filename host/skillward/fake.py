@@ -88,4 +88,8 @@ class FakeContext(Context):
     def _respond(self, request: "httpx2.Request") -> "httpx2.Response":
         if self.on_request is None:
             raise AssertionError(f"the tool requested {request.url}; set on_request to answer it")
-        return self.on_request(request)
+        import httpx2
+
+        if not isinstance(response := self.on_request(request), httpx2.Response):
+            raise TypeError("on_request must return an httpx2.Response, such as httpx2.Response(200, json=...)")
+        return response

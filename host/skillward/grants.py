@@ -10,7 +10,7 @@ from skillward_plugins.protocol import Source
 from skillward_policies.grant import Grant, Limits, reaches
 from skillward_policies.hosts import UNIX
 from skillward_policies.model import Policy
-from skillward_policies.paths import PLACEHOLDER, anchor, within_any
+from skillward_policies.paths import PLACEHOLDER, anchor, fixed_part, within_any
 from skillward_policies.rules import SkillRules
 from skillward_sandbox import system
 from skillward_sandbox.handles import Unavailable
@@ -67,6 +67,9 @@ class Granter:
             deny=tuple(dict.fromkeys(form for pattern in patterns for form in _spellings(pattern))),
             hidden=self.hidden(),
             protected=protected,
+            personal=frozenset(
+                os.path.realpath(fixed_part(path)) for path in rules.granted if PLACEHOLDER.search(path)
+            ),
             git_writable=git_writable,
             allow_commands=rules.commands.allow if runs else (),
             deny_commands=rules.commands.deny,

@@ -36,6 +36,8 @@ class Deferred(msgspec.Struct, frozen=True):
     skill: str  # its identity: other code or other rules are not what was approved
     asked: float
     via: str | None
+    table: str  # the policy's, and its key that asks for approval
+    rule: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Receipts:
         self.ledger, self.rules = ledger, rules
 
     def of_approval(self, id: str) -> Receipt | None:
-        return next(iter(self._select("approval = ?", id if id.isascii() else "")), None)
+        return next(iter(self._select("approval = ?", ascii(id)[1:-1])), None)
 
     def waiting(self) -> list[Receipt]:
         return self._select("state = 'waiting' ORDER BY expires")
@@ -144,7 +146,16 @@ class Claim:
     def defer(self, ticket: Ticket) -> Result:
         assert ticket.route
         who, now = ticket.party.who, time.time()
-        call = Deferred(ticket.name, wire.pack(ticket.arguments), who, ticket.route.skill.identity, now, ticket.via)
+        call = Deferred(
+            ticket.name,
+            wire.pack(ticket.arguments),
+            who,
+            ticket.route.skill.identity,
+            now,
+            ticket.via,
+            ticket.route.key,
+            ticket.route.decision.rule,
+        )
         receipt = self._new(ticket, "waiting", self._rules.approval_timeout)
         receipt = dataclasses.replace(receipt, approval=secrets.token_hex(16), call=msgspec.msgpack.encode(call))
         with self._change(durable=True) as ledger:

@@ -24,6 +24,7 @@ class Tool:
     method: str = field(repr=False)  # its name within the skill
     key: str = field(repr=False)  # its name in the policy: that, or its id
     execution: Execution = "parallel"
+    changes: bool = False  # it is above level read, or says so
     scope: str = ""
     invalidates: tuple[str, ...] = ()
     is_applications: bool = field(default=False, repr=False)
@@ -62,6 +63,7 @@ def tool_under(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules
     about = tool.about
     key = about.id if about.id and about.id in rules.tools else about.name
     own = rules.tools.get(key)
+    changes = tool.changes or tool.level != "read"
     asked = parse_duration(tool.timeout) if tool.timeout else rules.timeout
     return Tool(
         name=prefix + about.name,
@@ -75,6 +77,7 @@ def tool_under(skill: str, prefix: str, tool: ToolDescription, rules: SkillRules
         timeout_key="timeout" if rules.timeout <= asked and not (own and own.timeout) else f"tools.{key}.timeout",
         method=about.name,
         key=key,
-        execution=tool.execution or ("parallel" if tool.level == "read" else "sequential"),
-        scope=f"{skill}:{tool.level}",
+        execution=tool.execution or ("sequential" if changes else "parallel"),
+        changes=changes,
+        scope=f"{skill}:{'write' if changes and tool.level == 'read' else tool.level}",
     )

@@ -54,6 +54,7 @@ class ToolDescription(Struct, frozen=True, kw_only=True):
     input_schema: Schema
     output_schema: Schema | None
     execution: Execution | None = None
+    changes: bool = False
 
 
 class Offer(Struct, frozen=True, kw_only=True):

@@ -38,6 +38,7 @@ class ToolMark:
     level: Level
     timeout: str | None
     execution: Execution | None
+    changes: bool = False
 
     def describe(self, docstring: str, takes: Schema, gives: Schema | None) -> ToolDescription:
         return ToolDescription(
@@ -45,6 +46,7 @@ class ToolMark:
             level=self.level,
             timeout=self.timeout,
             execution=self.execution,
+            changes=self.changes,
             docstring=docstring,
             input_schema=takes,
             output_schema=gives,
@@ -121,6 +123,7 @@ def tool(
     level: Level = "read",
     timeout: str | None = None,
     execution: Execution | None = None,
+    changes: bool = False,
     **details: Unpack[Details],
 ) -> Callable[[Method], Method]: ...
 def tool(
@@ -129,6 +132,7 @@ def tool(
     level: Level = "read",
     timeout: str | None = None,
     execution: Execution | None = None,
+    changes: bool = False,
     **details: Unpack[Details],
 ) -> Any:
     """Mark a method as a tool. Its signature gives the schemas, and its docstring goes to the model.
@@ -138,11 +142,12 @@ def tool(
         level: The tool is hidden unless the policy gives the skill this level.
         timeout: Such as "5s". It can shorten the policy's timeout, and never lengthen it.
         execution: In a batch, a "sequential" tool runs alone, in its turn. That is the default above level read.
+        changes: For a tool at level read that changes something, such as its own state folder.
         details: As for `skill`.
     """
     if callable(name):
         return tool()(name)
-    marker = tool_marker(level, timeout, execution, **details)
+    marker = tool_marker(level, timeout, execution, changes, **details)
 
     def mark(method: Method) -> Method:
         setattr(getattr(method, "__func__", method), _MARK, marker(method.__name__ if name is None else name))
@@ -170,7 +175,11 @@ def toolset(method: Any = None, *, files: str | Iterable[str] = ()) -> Any:
 
 
 def tool_marker(
-    level: Level = "read", timeout: str | None = None, execution: Execution | None = None, **details: Unpack[Details]
+    level: Level = "read",
+    timeout: str | None = None,
+    execution: Execution | None = None,
+    changes: bool = False,
+    **details: Unpack[Details],
 ) -> Callable[[str], ToolMark]:
     """Checks a tool's options. What it returns makes the mark, given the tool's name."""
     if level not in get_args(Level):
@@ -179,7 +188,7 @@ def tool_marker(
         raise TypeError(f'a timeout needs its unit, as in "5s"; {timeout!r} has none')
     if execution not in (None, *get_args(Execution)):
         raise ValueError(f'a tool\'s execution is "parallel" or "sequential", not {execution!r}')
-    return lambda name: ToolMark(_about(name, "", details), level, timeout, execution)
+    return lambda name: ToolMark(_about(name, "", details), level, timeout, execution, changes)
 
 
 def skill_mark(value: object) -> SkillMark | None:

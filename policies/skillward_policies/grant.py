@@ -48,6 +48,7 @@ class Grant:
     deny: tuple[str, ...] = ()
     hidden: frozenset[str] = frozenset()
     protected: frozenset[str] = frozenset()
+    personal: frozenset[str] = frozenset()  # the folders that hold one for each caller
     git_writable: bool = False
     allow_commands: tuple[str, ...] = ()
     deny_commands: tuple[str, ...] = ()
@@ -115,6 +116,8 @@ class Grant:
         if in_base:
             key, reason = ("level", 'set {rule} to "write"') if low else ("read_only", "{rule} forbids it")
             return Decision(False, key, action, reason, ("paths.write", path))
+        if within_any(path, self.personal) and not within_any(path, self.read):
+            return Decision(False, key, action, "it is outside the grant, among the folders of other callers")
         reason = f"it is outside the grant; add {quoted} to {{rule}}" + ', with level = "write"' * low
         return Decision(False, key, action, reason, (key, path))
 

@@ -145,6 +145,8 @@ def _describe(error: ErrorDetails) -> str:
         table = _table_at(place[:-1])
         if table in (Defaults, Policy) and place[-1] in SkillRules.model_fields:
             problem = "this key belongs in a skill's own table, [skills.NAME]"
+        elif table is not Policy and place[-1] in ("version", "plugins", "extends"):
+            problem = "this key belongs at the top of the file, above the first table"
         else:
             problem = f"unknown key; {nearest(place[-1], table.model_fields.keys() - {'editor_schema'})}"
     elif kind == "literal_error":

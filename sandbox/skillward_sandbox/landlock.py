@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import landlockpy
 from landlockpy import AccessFS as Right
@@ -54,33 +54,25 @@ class Layer:
         ]
 
     def add(self, temp: str) -> None:
-        """As the boundary, with this folder writable too. A link that was swapped in stops it."""
-        _restrict(self._handled, [*self._rules, (temp, _WRITABLE)], open_exact)
-
-    def add_again(self, temp: str) -> None:
-        """Inside the boundary. A further layer can only narrow, so its paths need no such care."""
-        _restrict(self._handled, [*self._rules, (temp, _WRITABLE)], _open)
+        """With this folder writable too. A link that was swapped in stops it."""
+        _restrict(self._handled, [*self._rules, (temp, _WRITABLE)])
 
 
 def restrict_sockets(folders: list[str]) -> None:
     """Let this one thread make socket files only beneath these folders."""
-    _restrict(_HANDLED.pack(Right.MAKE_SOCK, 0, 0), _rules(filter(os.path.isdir, folders), Right.MAKE_SOCK), open_exact)
+    _restrict(_HANDLED.pack(Right.MAKE_SOCK, 0, 0), _rules(filter(os.path.isdir, folders), Right.MAKE_SOCK))
 
 
 def _rules(paths: Iterable[str], rights: Right) -> list[Rule]:
     return [(path, int(rights if os.path.isdir(path) else rights & _FOR_FILES)) for path in dict.fromkeys(paths)]
 
 
-def _open(path: str) -> int:
-    return os.open(path, os.O_PATH)
-
-
-def _restrict(handled: bytes, rules: list[Rule], open_path: Callable[[str], int]) -> None:
+def _restrict(handled: bytes, rules: list[Rule]) -> None:
     ruleset = syscall(_CREATE_RULESET, "create a Landlock ruleset", handled, len(handled), 0)
     try:
         for path, rights in rules:
             try:
-                fd = open_path(path)
+                fd = open_exact(path)
             except (FileNotFoundError, PermissionError):
                 continue  # gone or hidden, so there is nothing to allow
             added = libc.syscall(_ADD_RULE, ruleset, _PATH_BENEATH, _RULE.pack(rights, fd), 0) if rights else 0

@@ -39,7 +39,7 @@ def confine_worker(plan: Plan, files: landlock.Layer, name: str) -> None:
     """
     os.setsid()
     adopt_orphans()
-    files.add_again(_move_in(plan, name))
+    files.add(_move_in(plan, name))
 
 
 def _owns_shared_memory(plan: Plan) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import tomllib
 
@@ -199,3 +200,47 @@ def test_explain_weighs_roles_and_refuses_what_it_cannot_answer(project):
     for question in ({"skill": "shell", "read": "a"}, asked | {"host": "localhost:1-100"}):
         with pytest.raises(ValueError, match=r"tenant|one port"):
             host.explain(**question, roles=["admin"])
+
+
+def test_settings_scopes_and_keys_that_are_wrong_are_named_early(project):
+    project.plugin(
+        "tuned",
+        """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Settings:
+            limit: int
+
+        @skill("tuned")
+        class Tuned:
+            def __init__(self, config: Settings): ...
+
+            @tool
+            def size(self, file: File | None = None) -> int:
+                return len(file.text)
+        """,
+    )
+    token = {"file": str(project.write("token", "t" * 20)), "user": "u", "scopes": ["tund:read"]}
+    project.policy({"tuned": {"config": {"limt": 1}}}, tokens={"t": token})
+    done = project.cli("policy", "check")
+    assert done.returncode == 1 and all(
+        text in done.stdout for text in ("sets config.limit", 'mean "limit"', 'mean "tuned:read"')
+    )
+    project.policy({"tuned": {"config": {"limit": 1}}})
+    command = [
+        *project.command()[:3],
+        "call",
+        "tuned_size",
+        f"file={project.write('a.txt', 'four')}",
+        "--policy",
+        project.file,
+    ]
+    assert subprocess.check_output(command, env=project.environment) == b"4\n"
+
+
+def test_no_denial_advises_opening_another_callers_folder(project):
+    host = project.host({"files": {"base_path": "ws/{user}"}, "memory": {}})
+    error = host.conversation("bob").call("files_read", {"path": str(project.write("ws/ann/a"))}).error
+    assert error.want is None and "other callers" in error.message
+    assert [tool.name for tool in host.conversation(scopes=["memory:read"]).tools()] == ["memory_recall"]

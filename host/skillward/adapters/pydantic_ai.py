@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import BinaryContent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDefinition, ToolReturn
-from pydantic_ai.exceptions import CallDeferred, ToolFailed
+from pydantic_ai.exceptions import CallDeferred, ToolFailed, UserError
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import from_json
 
@@ -69,6 +69,8 @@ class Toolset(Adapter, AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         assert isinstance(tool, _StepTool)
+        if ctx.tool_call_approved and self.chat.may_need_approval(name, tool_args):
+            raise UserError("answer with chat.approve(id), and go on with toolset.outcomes(requests)")
         refusal = held_back() if tool.held.is_set() else None
         result = await self._call(ON_LOOP, Call("", name, tool_args.get(_UNREAD, tool_args), refusal))
         if result.approval:

@@ -22,7 +22,15 @@ from skillward.cli import (
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--policy FILE` is taken after the command too."""
+        if "--policy" in args[1:-1] and args[0] != "--policy" and "--" not in args[: (at := args.index("--policy"))]:
+            args = [*args[at : at + 2], *args[:at], *args[at + 2 :]]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--policy",
     "path",

@@ -18,6 +18,7 @@ from skillward_sandbox.text import as_text
 
 if TYPE_CHECKING:
     from skillward.installing.installer import Candidate, Installation, Installer
+    from skillward_policies.model import Policy
 
 
 @contextmanager
@@ -40,8 +41,9 @@ def _installer() -> "Installer":
     return Installer(find_policy(click.get_current_context().obj), Home(), lambda step: say(f"{step}...", err=True))
 
 
-def _shown(candidate: "Candidate") -> Iterator[str]:
-    from skillward_policies.wants import requested
+def _shown(candidate: "Candidate", policy: "Policy") -> Iterator[str]:
+    from skillward.checks import setting_faults
+    from skillward_policies.wants import is_granted, requested
 
     record, before = candidate.record, candidate.before
     versions = {name.lower().replace("_", "-"): version for name, version in record.packages.items()}
@@ -64,15 +66,20 @@ def _shown(candidate: "Candidate") -> Iterator[str]:
             for tool in skill.tools:
                 text = " ".join(tool.docstring.split())
                 yield f"  tool {skill.about.name}_{tool.about.name} ({tool.level}): {text:.200}"
-        yield from (
-            f"  requests {json.dumps(key)[1:-1]} = {json.dumps(value)}" for key, value in requested(skill.needs)
-        )
+        table = next((key for key in (skill.about.id, skill.about.name) if key in policy.skills), None)
+        rules = policy.rules(table)
+        for want in requested(skill.needs):
+            lacking = " (not granted)" * bool(table and not is_granted(rules, want, policy.folder))
+            yield f"  requests {json.dumps(want[0])[1:-1]} = {json.dumps(want[1])}{lacking}"
+        yield from (f"  warning: {skill.about.name}: {fault}" for fault in setting_faults(skill, rules) if table)
     yield from (f"  note: {note}" for note in candidate.notes)
 
 
 def _confirmer(yes: bool, as_json: bool) -> Callable[["Candidate"], bool]:
     def confirm(candidate: "Candidate") -> bool:
-        say("\n".join(_shown(candidate)), err=as_json)
+        from skillward.host import find_policy
+
+        say("\n".join(_shown(candidate, find_policy(click.get_current_context().obj))), err=as_json)
         return agrees("Install it?", yes)
 
     return confirm
@@ -90,6 +97,8 @@ def _report(outcome: "Installation", as_json: bool) -> None:
         for label, problem in outcome.refused.items():
             say(f"{label} was refused: {problem}", err=True)
         new = [name for c in outcome.installed if not c.before for name in skills[c.record.name]]
+        if all(c.before and not c.changed and c.before.packages == c.record.packages for c in outcome.installed):
+            say("\nIts source has nothing new. A newer wheel is a new source: pass it to `skillward install`.")
         say(f"\nInstalled {', '.join(skills)}." + f" Turn it on with `skillward enable {' '.join(new)}`." * bool(new))
     raise SystemExit(1 if outcome.refused else 0)
 

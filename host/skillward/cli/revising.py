@@ -34,6 +34,7 @@ def agrees(question: str, yes: bool) -> bool:
 @json_option
 def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Turn skills on. What they request is granted only if you agree."""
+    from skillward.checks import setting_faults
     from skillward.cli.skills import request_lines
     from skillward.learning import can_write
     from skillward.reports import requests
@@ -50,6 +51,8 @@ def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
             if not (skill.details and skill.rules):
                 raise Refusal(f"{skill.name} cannot be enabled yet: {'; '.join(skill.notes)}")
             key, asked = skill.key or skill.name, requests(skill, policy)
+            for fault in setting_faults(skill.details, skill.rules) if skill.details else ():
+                say(f"{skill.name}: {fault}", err=True)
             switches[key] = {} if skill.rules.enabled else {"enabled": True}
             wants = [want for row in asked if can_write(want := (row["key"], row["value"]), policy)]
             if grant := changes_for(skill.rules, wants, policy.folder, widen_base=True):
@@ -57,12 +60,14 @@ def enable(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
                 lines += [f"{skill.name} requests:", *request_lines(asked), ""]
         revision = revise(policy, {key: switch | grants.get(key, {}) for key, switch in switches.items()})
         if grants:
-            say("\n".join([*lines, revision.diff()]), err=as_json)
+            say("\n".join([*lines, "Granting that would change the policy so:", revision.diff()]), err=as_json)
         granted = bool(grants) and agrees("Grant what is requested?", yes)
         (revision if granted else revise(policy, switches)).save()
     if as_json:
         return say_json({"enabled": list(switches), "granted": grants if granted else {}})
-    advice = " The request was not granted; pass --yes to agree to it." * (bool(grants) and not granted)
+    advice = " The request was not granted, so that change was not made; pass --yes to agree to it." * (
+        bool(grants) and not granted
+    )
     return say(f"Enabled {', '.join(switches)} in {revision.file}.{advice}")
 
 

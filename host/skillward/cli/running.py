@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +13,7 @@ from skillward.cli.completion import tool_names
 from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
 
 if TYPE_CHECKING:
+    from skillward.conversation import Conversation
     from skillward.result import Result
 
 
@@ -25,6 +27,7 @@ def call(tool: str, pairs: tuple[str, ...], document: str | None, caller: dict[s
     """Call a tool.
 
     Each VALUE is read as the type that the tool declares: text stays text, and a list or an object is JSON.
+    For a file, give its path.
     """
     from skillward.party import Identity
 
@@ -32,11 +35,27 @@ def call(tool: str, pairs: tuple[str, ...], document: str | None, caller: dict[s
     with open_host() as host:
         with plain_errors():
             chat = host.following(Identity(**caller), approve=ask_terminal if sys.stdin.isatty() else None)
+            arguments = _with_files(chat, tool, arguments)
         result = chat.call(tool, arguments)
     report(result, as_json)
 
 
+def _with_files(chat: "Conversation", tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    from skillward_plugins.file import FILE_ID
+
+    fields = found.input_schema.get("properties", {}) if (found := chat.find(tool, arguments)) else {}
+    takes_one = [
+        name
+        for name, field in fields.items()
+        if FILE_ID in (text := json.dumps(field)) and '"items"' not in text and '"properties"' not in text
+    ]
+    paths = {name: Path(path) for name in takes_one if isinstance(path := arguments.get(name), str)}
+    return arguments | {name: chat.attach(path.name, path.read_bytes()).id for name, path in paths.items()}
+
+
 def report(result: "Result", as_json: bool) -> None:
+    if result.replayed:
+        say("It was made before, and has not run again. Its result was:", err=True)
     if as_json:
         value = base64.b64encode(result.value).decode() if result.mime_type else result.value
         error = result.error and {"code": result.error.code, "message": result.error.message}

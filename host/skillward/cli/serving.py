@@ -118,7 +118,9 @@ def config(path: str | None, client: str | None, url: str | None, as_json: bool)
         del files["claude-desktop"]
         if client == "claude-desktop":
             raise Refusal("Claude Desktop's file takes only servers that it starts; leave out --url")
-    elif needed := sorted({source.env for source in policy.secret_sources() if source.env}):
+    elif needed := sorted(
+        {source.env for source in policy.secret_sources() if source.env and source not in policy.tokens.values()}
+    ):
         say(f"The client must also give it these variables, for the policy's secrets: {', '.join(needed)}", err=True)
     if client or as_json:
         return (

@@ -100,6 +100,8 @@ def _type(schema: Any) -> str:
             return " | ".join(map(_type, options))
         case {"type": "array", "items": items}:
             return f"list of {_type(items)}"
+        case {"pattern": str(pattern)} if pattern.startswith("^file_["):
+            return "file"
         case {"type": kind}:
             return str(kind)
     return "any"

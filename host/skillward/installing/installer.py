@@ -72,6 +72,8 @@ class Installer:
         confirm: Callable[[Candidate], bool] = lambda _: True,
     ) -> Installation:
         """Raises `InstallError` if nothing was installed."""
+        if not isinstance(given, bytes) and os.fspath(given).endswith(".py") and os.path.isfile(given):
+            raise InstallError("a single .py file needs no installing: list it under `plugins` in the policy")
         outcome = Installation([], {})
         requirements = [
             os.path.abspath(wanted) if wanted.endswith(".whl") and os.path.isfile(wanted) else wanted

@@ -25,7 +25,9 @@ def packages_in(fetched: fetching.Fetched, folder: str | None) -> dict[str, Path
             found[label] = Path(parent)
             folders.clear()
     if not found and not any((top / name).exists() for name in ("pyproject.toml", "setup.py")):
-        raise InstallError("it holds no SKILL.md, and is not a Python project")
+        advice = "; name one of its wheels" * any(top.glob("*.whl"))
+        advice += f"; for a bare repository, give git+file://{fetched.origin}" * (top / "HEAD").is_file()
+        raise InstallError(f"it holds no SKILL.md, and is not a Python project{advice}")
     return found or {fetched.title: top}
 
 

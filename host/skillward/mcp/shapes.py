@@ -25,7 +25,7 @@ def definition(tool: Tool, catalog: str) -> types.Tool:
         description=tool.describe(catalog),
         input_schema=tool.input_schema,
         output_schema=output,
-        annotations=types.ToolAnnotations(read_only_hint=tool.level == "read", destructive_hint=tool.level != "read"),
+        annotations=types.ToolAnnotations(read_only_hint=not tool.changes, destructive_hint=tool.changes),
     )
 
 

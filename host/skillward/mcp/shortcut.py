@@ -41,7 +41,7 @@ class Shortcut:
         self._server, self._chat, self._write = server, chat, write
         self._stamp = {SERVER_INFO_META_KEY: server.server_info_stamp}
         self._is_traced = telemetry.is_wanted()  # then the SDK's own spans are wanted too
-        self.running: dict[str, asyncio.Task[None]] = {}
+        self.running: dict[object, asyncio.Task[None]] = {}
 
     def takes(self, line: bytes) -> bool:
         if (accepted := self._server.plain_call) is None or self._is_traced:
@@ -53,15 +53,15 @@ class Shortcut:
         params, (meta, version) = call.params, accepted
         if (
             params.meta != meta
-            or str(call.id) in self.running
+            or call.id in self.running
             or self._chat.may_need_approval(params.name, params.arguments)
         ):
             return False
-        self.running[str(call.id)] = asyncio.create_task(self._answer(call, version in MODERN_PROTOCOL_VERSIONS))
+        self.running[call.id] = asyncio.create_task(self._answer(call, version in MODERN_PROTOCOL_VERSIONS))
         return True
 
     def cancel(self, id: object) -> None:
-        if task := self.running.pop(str(id), None):
+        if task := self.running.pop(id, None):
             task.cancel()
 
     async def _answer(self, call: _Call, is_modern: bool) -> None:
@@ -78,5 +78,5 @@ class Shortcut:
             line = _encode(
                 {"jsonrpc": "2.0", "id": call.id, "error": {"code": INTERNAL_ERROR, "message": "Internal error"}}
             )
-        self.running.pop(str(call.id), None)  # past cancelling
+        self.running.pop(call.id, None)  # past cancelling
         self._write(line + b"\n")

@@ -73,7 +73,10 @@ class _Output:
         view = memoryview(data)
         with suppress(BrokenPipeError):
             while view:
-                view = view[os.write(self._fd, view) :]
+                try:
+                    view = view[os.write(self._fd, view) :]
+                except BlockingIOError:  # the client gave us a pipe that does not wait
+                    select.select([], [self._fd], [])
 
 
 class _Pipes:

@@ -58,7 +58,7 @@ class Knowledge:
         self.config = config
         self._loaded: Model | None = None
 
-    @tool
+    @tool(changes=True)
     def index(self, ctx: Context, folder: str = ".") -> Report:
         """Bring the index up to date with a folder's text files. Use it before the first search, and after changes.
 

@@ -32,7 +32,7 @@ class Memories:
         with self._store(ctx) as store:
             return f"the store can be searched and written; memories: {store.count()}"
 
-    @tool
+    @tool(changes=True)
     def remember(self, text: Annotated[str, Field(max_length=20_000)], ctx: Context) -> Memory:
         """Save one fact for later conversations. To correct a fact, forget the old one too.
 
@@ -58,7 +58,7 @@ class Memories:
             found = store.find(query, limit)
         return ToolResult.success(found) if found else ToolResult.no_data("No memory matches.")
 
-    @tool
+    @tool(changes=True)
     def forget(self, id: Annotated[int, Field(ge=1, lt=2**63)], ctx: Context) -> ToolResult[str]:
         """Erase one saved fact. This cannot be undone.
 
