@@ -48,7 +48,7 @@ class Telemetry:
             "gen_ai.conversation.id": ticket.party.caller.conversation,
         }
         with self._tracer.start_as_current_span(
-            f"execute_tool {name}", attributes=attributes, record_exception=False
+            f"execute_tool {name}", attributes=attributes, record_exception=False, set_status_on_exception=False
         ) as span:
             try:
                 result = await call

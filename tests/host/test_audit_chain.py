@@ -80,7 +80,8 @@ def test_the_chain_is_as_the_docs_say_and_verify_names_the_first_fault(home):
 def test_a_record_torn_at_any_byte_does_no_harm(home):
     with closing(Writer(home)) as writer:
         writer.append(record(0))
-        writer.append(record(1, seq=77, hash="a" * 64))  # arguments that end like a line
+        forged = json.loads(record(9)) | {"seq": 77, "hash": "a" * 64}  # an argument that looks like a whole line
+        writer.append(record(1, forged=forged))
     whole = home.audit.read_bytes()
     for cut in range(whole.index(b"\n") + 2, len(whole)):
         home.audit.write_bytes(whole[:cut])

@@ -7,13 +7,16 @@ import resource
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
 
 from skillward import InstallError
 from skillward.audit import Filter, History
+from skillward.audit.records import Record, encode
+from skillward.audit.writer import Writer
 from skillward.cli import main
 from skillward.home import Home
 from support import Project, eventually, refusal, value
@@ -90,6 +93,7 @@ def test_audit_filters_and_shows_each_record_on_one_line(shop):
     assert (start["id"], start["seq"] + 1) == (end["id"], end["seq"])
     assert records(shop, "--until", "1h") == [] and SECRET not in (shop.home / "audit.jsonl").read_text()
     assert "10m, 2h" in cli(shop, "audit", "--since", "lately", status=2)
+    assert "'call', 'start'" in cli(shop, "audit", "--event", "calls", status=2)
 
 
 def test_stats_errors_and_verify(shop, tmp_path):
@@ -115,6 +119,20 @@ def test_stats_errors_and_verify(shop, tmp_path):
     assert "No calls" in cli(copy, "stats") and "No errors" in cli(copy, "errors") and not copy.home.exists()
     copy.write("home/audit.jsonl", (shop.home / "audit.jsonl").read_text().replace("jam", "gem"))
     assert "record 2 was changed, at line 2" in cli(copy, "audit", "verify", status=1)
+
+
+def test_figures_show_what_a_tool_really_did(project):
+    host = project.anything()
+    for code in ("approval_required", "running", "cut_off"):
+        host.call("any_run", {"code": f"from skillward import SkillError; raise SkillError('no', code={code!r})"})
+    assert [r["outcome"] for r in project.audit()] == ["tool_error"] * 3
+
+    with closing(Writer(Home(project.home))) as writer:
+        for outcome, ms in [("ok", 900), *[("invalid_arguments", 1), ("unavailable", 1)] * 2]:
+            writer.append(encode(Record(2, datetime.now(UTC), "call", None, outcome, None, "slow", duration_ms=ms)))
+    frame = json.loads(cli(project, "monitor", "--tool", "slow", "--window", "80s", "--once", "--json"))
+    assert frame["tools"][0]["p50_ms"] == pytest.approx(900, rel=0.01)
+    assert len(frame["timeline"]) * frame["bucket_seconds"] >= 80
 
 
 def test_monitor_and_follow_show_a_call_that_comes_later(project):

@@ -73,6 +73,7 @@ def test_one_users_crashes_are_not_everybodys(project):
 
     assert {result.error.code for result in asyncio.run(together())} == {"crashed"}
     assert not crashing(History(project.home))  # that was one crash
+    assert len({record["worker"] for record in project.audit() if record["outcome"] == "crashed"}) == 1
     for _ in range(4):
         refusal(run(one, CRASH), "crashed")
     assert (status(), status("u1")) == ("degraded", "unhealthy")

@@ -8,7 +8,7 @@ import sys
 from support import ANYTHING, eventually, refusal, run, value
 
 TRACED = """
-import json, sys
+import contextlib, json, sys
 from skillward import Host
 
 with Host(sys.argv[1]) as host:
@@ -29,6 +29,8 @@ with Host(sys.argv[1]) as host:
     host.tool("own")(lambda: 1)
     with trace.get_tracer("test").start_as_current_span("turn"):
         host.batch([("any_run", {"code": "ctx.call('own')  # private"}), ("made_up",)])
+    with contextlib.suppress(KeyError):
+        host.call("any_arun", {"code": "ctx.progress(1, 2, 'private')"}, on_progress=lambda *told: {}[told])
 print(json.dumps({"spans": [json.loads(span.to_json()) for span in spans.get_finished_spans()], "metrics": json.loads(reader.get_metrics_data().to_json())}))
 """
 
@@ -54,7 +56,7 @@ def test_spans_and_metrics(project):
     names = {point["attributes"]["gen_ai.tool.name"] for point in metric["data"]["data_points"]}
     assert (metric["name"], names) == (
         "gen_ai.execute_tool.duration",
-        {"own", "any_run", "_OTHER"},
+        {"own", "any_run", "any_arun", "_OTHER"},
     ) and b"private" not in output
 
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 BLOCK = 2 << 20
 FIELDS = ("event", "skill", "tool", "user", "outcome")
-_NAME = "audit-index-1.sqlite"  # another layout takes another name
+_NAME = "audit-index-2.sqlite"  # another layout, or way to count, takes another name
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;

@@ -21,6 +21,8 @@ from skillward_policies.masking import Mask
 from skillward_policies.model import Policy
 
 _MAX_MESSAGE, _MAX_TRACEBACK = 2000, 4000
+# A skill chooses its own codes. With these, its failure would pass for something else.
+_NOT_A_SKILLS = {"ok", "approval_required", "started", "running", "cut_off"}
 _now = datetime.now
 
 
@@ -57,7 +59,9 @@ class AuditLog:
             record.id = ticket.id
         if error := result.error:
             mask = self._vault.mask(record.user)
-            record.outcome = "tool_error" if error.code == "ok" else error.code  # a skill chooses its own codes
+            record.outcome = "tool_error" if error.code in _NOT_A_SKILLS and not error.approval else error.code
+            if error.code == "crashed" and ticket.memory:
+                record.worker = ticket.memory.worker
             record.message = shorten(error.message, _MAX_MESSAGE, mask)
             record.traceback = ending(error.traceback, _MAX_TRACEBACK, mask) or None
             self._add_rule(record, error.rule, error.want, mask)

@@ -38,13 +38,14 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     policy: str | None = None
     host: str | None = None
     detail: dict[str, Any] | None = None
+    worker: str | None = None
     seq: int = 0  # these two are added to the encoded record, by `chain.chained`
     hash: str | None = None
 
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
-_START = b'{"version":'
+_START, _CHAINED = b'{"version":1,', b'{"version":2,'
 
 
 def parse(line: bytes) -> Record | None:
@@ -53,6 +54,8 @@ def parse(line: bytes) -> Record | None:
     while start >= 0:
         with suppress(ValueError, RecursionError):
             return _decode(line[start:])
+        if line.startswith(_CHAINED):  # what looks like a record inside a torn one is its arguments
+            break
         start = line.find(_START, start + 1)  # in version 1, the next record went on the line of a torn one
     return None
 

@@ -12,7 +12,8 @@ from skillward.audit.records import Record
 
 DENIALS = frozenset({"denied", "rate_limited"})
 _NO_FAULT = frozenset({"ok", "approval_required"})
-_NEVER_RAN = DENIALS | {"approval_required", "not_found"}  # their few microseconds would hide how slow a tool is
+# The few microseconds of a call that never ran would hide how slow its tool is.
+_NEVER_RAN = DENIALS | {"approval_required", "not_found", "invalid_arguments", "in_progress", "held_back"}
 UNKNOWN = "(unknown)"  # stands for every name that no skill has, of which a model can make up any number
 MIXED = 0  # the signature of what is left once a tool has failed in too many ways
 MAX_WAYS = 50
@@ -37,6 +38,8 @@ class Tally(msgspec.Struct, array_like=True):
             self.failures += 1
         if record.memory and record.memory > self.memory:
             self.memory = record.memory
+        if outcome == "unavailable" and not record.memory:  # no worker had it, as while its skill rests
+            return
         if (duration := record.duration_ms) is not None and outcome not in _NEVER_RAN and not record.replayed:
             step = round(log(duration if duration > 0.001 else 0.001) * _STEPS)
             self.durations[step] = self.durations.get(step, 0) + 1

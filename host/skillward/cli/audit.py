@@ -25,6 +25,11 @@ def one_line(text: str) -> str:
     return as_text(text).translate({ord(end): ascii(end)[1:-1] for end in "\r\n\u2028\u2029"})
 
 
+def barred(text: str) -> str:
+    """Each line of a plugin's text goes behind a bar, so that it cannot pose as a row, a heading or our advice."""
+    return "\n".join(f"  | {one_line(line)}" for line in text.split("\n"))
+
+
 def record_line(record: "Record") -> str:
     what = [] if record.event == "call" else [f"[{record.event}]"]
     if record.tool:

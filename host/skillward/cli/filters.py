@@ -8,6 +8,20 @@ import click
 
 from skillward.cli.terminal import plain_errors
 
+_EVENTS = (
+    "call",
+    "start",
+    "connection",
+    "approval",
+    "schedule",
+    "install",
+    "upgrade",
+    "edit",
+    "remove",
+    "policy",
+    "log",
+)
+
 
 def _moment(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
     from skillward_policies.units import parse_duration
@@ -32,7 +46,12 @@ _OPTIONS = {
     "tool": click.option("--tool", help="Only this tool, by its full name."),
     "user": click.option("--user", help="Only this user."),
     "outcome": click.option("--outcome", metavar="CODE", help="Only this outcome: ok, denied, timeout and so on."),
-    "event": click.option("--event", help="Only this kind: call, start, connection, install and so on."),
+    "event": click.option(
+        "--event",
+        type=click.Choice(_EVENTS),
+        metavar="KIND",
+        help="Only this kind: call, start, connection, install and so on.",
+    ),
     "since": click.option("--since", metavar="WHEN", callback=_moment, help="From 10m or 2h ago, or an ISO time."),
     "until": click.option("--until", metavar="WHEN", callback=_moment, help="Up to then."),
 }

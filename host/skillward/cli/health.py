@@ -1,12 +1,11 @@
 """`health`."""
 
-import textwrap
 from dataclasses import asdict
 from typing import Any
 
 import click
 
-from skillward.cli.audit import one_line
+from skillward.cli.audit import barred, one_line
 from skillward.cli.completion import skill_names
 from skillward.cli.terminal import caller_options, json_option, open_host, plain_errors, say, say_json
 
@@ -27,8 +26,8 @@ def health(name: str | None, caller: dict[str, Any], as_json: bool) -> None:
         width = max((len(checkup.skill) for checkup in checkups), default=0)
         for checkup in checkups:
             say(one_line(f"{checkup.skill:{width}}  {checkup.status:9}  {checkup.message:.200}").rstrip())
-            for problem in checkup.problems:  # behind a bar, so that a plugin's text cannot pose as another's row
-                say(textwrap.indent("\n".join(map(one_line, problem.split("\n"))), "  | ", lambda _: True))
+            for problem in checkup.problems:
+                say(barred(problem))
         if not checkups:
             say("No skill is enabled.")
     failures = {"unhealthy", "unchecked"} if name else {"unhealthy"}

@@ -1,5 +1,6 @@
 """`monitor`: the last few minutes of the audit log, redrawn in the terminal."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,7 +36,7 @@ class Frame:
 def _look(where: "Filter", window: float) -> Frame:
     from skillward.audit import History
 
-    history, now, seconds = History(), datetime.now(UTC), max(1, round(window / _BUCKETS))
+    history, now, seconds = History(), datetime.now(UTC), max(1, math.ceil(window / _BUCKETS))
     recent = replace(where, since=now - timedelta(seconds=window))
     latest = list(history.records(where, last=_LATEST))
     return Frame(now, seconds, history.timeline(recent, seconds)[-_BUCKETS:], history.stats(recent), latest)
@@ -91,7 +92,7 @@ def monitor(where: "Filter", window: str, once: bool, as_json: bool) -> None:
     from skillward_policies.units import parse_duration
 
     console = Console()
-    with plain_errors(), suppress(KeyboardInterrupt):
+    with plain_errors(), suppress(KeyboardInterrupt, BrokenPipeError):
         seconds = min(parse_duration(window), time.time())
         while as_json:
             say_json(msgspec.to_builtins(_look(where, seconds)))

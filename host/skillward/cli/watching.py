@@ -1,13 +1,12 @@
 """`stats` and `errors`."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from skillward.cli.audit import one_line
+from skillward.cli.audit import barred, one_line
 from skillward.cli.filters import filter_options
 from skillward.cli.terminal import json_option, plain_errors, say, say_json, say_table
 
@@ -53,10 +52,8 @@ def _shown(group: "ErrorGroup") -> Iterator[str]:
         ways = ", in various ways" * group.mixed
         times = f"{group.count:,} times{ways}, from {group.first:%Y-%m-%dT%H:%M:%SZ} to {times}"
     yield one_line(f"{record.tool or f'a connection of {record.skill}'}: {record.outcome}, {times}")
-    # Each line of a plugin's text is behind a bar, so that it cannot pose as a heading or as our advice.
     texts = [(record.message or "").strip(), (record.traceback or "").strip()]
-    for text in filter(None, texts[1:] if texts[1].endswith(texts[0]) else texts):
-        yield textwrap.indent("\n".join(map(one_line, text.split("\n"))), "  | ", lambda _: True)
+    yield from map(barred, filter(None, texts[1:] if texts[1].endswith(texts[0]) else texts))
     yield f"  Likely fix: {one_line(group.fix)}\n"
 
 

@@ -75,7 +75,7 @@ class Editor:
             text = draft.text if draft else (stored or b"").decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ValueError(f"{name} is not in UTF-8, so the editor would damage it; convert it first") from None
-        return {"text": text, "revision": revision, "problem": draft and draft.problem, "saved": stored is not None}
+        return _opened(text, revision, draft, saved=stored is not None)
 
     def check(self, name: str, text: Text) -> Verdict:
         """With nothing granted. It needs no `console.edit`, and changes nothing."""
@@ -94,7 +94,9 @@ class Editor:
             write_whole(self._draft(name), msgspec.json.encode(draft))
             if not verdict.problem:
                 try:
-                    self._publish(path, text.encode(), verdict)
+                    self._publish(path, data := text.encode(), verdict)
+                    # Not read back: a change made meanwhile would count as seen, and the next save would overwrite it.
+                    return {"verdict": verdict, **_opened(text, _revision(digest(data), None), None, saved=True)}
                 except OSError as error:
                     verdict.problem = f"it could not be written: {error}"
             return {"verdict": verdict, **self.open(name)}
@@ -182,6 +184,10 @@ def _checked(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise ValueError("a file's name starts with a letter, has up to 60 letters, digits, _ or -, and ends in .py")
     return name
+
+
+def _opened(text: str, revision: str, draft: _Draft | None, *, saved: bool) -> dict[str, Any]:
+    return {"text": text, "revision": revision, "problem": draft and draft.problem, "saved": saved}
 
 
 def _revision(base: str, draft: _Draft | None) -> str:

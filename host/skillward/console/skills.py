@@ -61,7 +61,7 @@ class Skills:
         return {
             **_row(parts, self._crashing()),
             "description": described[0].get("description", ""),
-            "grant": described[0].get("grant", {}),
+            "grant": _discreet(described[0].get("grant", {})),
             "requests": list(requests.values()),
             "tools": tools,
             "is_package": any(part.is_package for part in parts),
@@ -127,6 +127,13 @@ class Skills:
             if monotonic() > self._searched + _FRESH:
                 self._crashes, self._searched = crashing(History(self._host._live.home)), monotonic()
             return self._crashes
+
+
+def _discreet(grant: dict[str, Any]) -> dict[str, Any]:
+    """People write keys into a server's address, headers and arguments, and a page gets shared and photographed."""
+    if server := grant.get("mcp"):
+        return grant | {"mcp": server | dict.fromkeys(server.keys() & {"url", "headers", "args"}, "[not shown]")}
+    return grant
 
 
 def _row(parts: list[Skill], crashing: dict[str, Crashes]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class Trial:
         self._path = os.path.join(self._among or scratch, name)
         self._label = os.path.relpath(os.path.join(folder, name), self._policy.folder) if folder else name
         self._own = [skill for skill in router.skills if skill.source and skill.source.location == self._path]
+        self._vacant = [skill.key for skill in router.skills if skill.key and not skill.source]
         self._others = [skill for skill in router.skills if skill.source and skill not in self._own]
 
     def run(self, text: str, *, start: bool) -> Verdict:
@@ -82,6 +83,8 @@ class Trial:
                 elif start and skill.rules and (is_new or skill.rules.enabled):
                     self._start(skill)
             self._try_neighbours(source)
+            if start:
+                self._refuse_loose_grants(source)
         except _Failed as failure:
             problem = self._services.vault.mask(None).text(str(failure))
             return Verdict(problem.replace(str(self._copy), self._copy.name))
@@ -97,6 +100,17 @@ class Trial:
             module in sys.stdlib_module_names or PathFinder.find_spec(module, places)
         ):
             raise _Failed(f"there is a module {module} already; give the file another name")
+
+    def _refuse_loose_grants(self, source: Source) -> None:
+        """Code can give one name in its trial and another once it is saved, so no grant may lie ready for that."""
+        for key in self._vacant:
+            admits = self._bindings.admits(key, source)
+            is_loose = admits is None or (admits and not os.path.exists(self._path))
+            if is_loose and self._policy.skills[key].model_fields_set - {"enabled"}:
+                raise _Failed(
+                    f"skills.{key} in {self._policy.label} has rules and no skill, so this file could take them; "
+                    "turn that table off, or set its `source` to the file that it is for"
+                )
 
     def _source(self) -> Source:
         modules = map(os.path.realpath, modules_in(self._among) if self._among else ())
