@@ -88,7 +88,7 @@ def _distinct(failures: Iterable[Record]) -> list[Record]:
     ended: dict[str | None, datetime] = {}
     for record in sorted(failures, key=lambda record: record.seq):
         began = record.time - timedelta(milliseconds=record.duration_ms or 0)
-        if began >= ended.get(record.conversation, began):
+        if began >= ended.get(seat := record.worker or record.conversation, began):
             kept.append(record)
-        ended[record.conversation] = record.time
+        ended[seat] = record.time
     return kept

@@ -13,7 +13,7 @@ from skillward_policies.model import Policy
 from skillward_policies.wants import is_granted, requested
 
 BUILT_IN = "built in"
-_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets", "mcp"}
+_GRANT = {"level", "base_path", "read_only", "git", "paths", "commands", "hosts", "secrets", "mcp", "calls"}
 
 
 def grouped(skills: Iterable[Skill]) -> list[list[Skill]]:
@@ -46,6 +46,8 @@ def describe(skill: Skill, policy: Policy) -> dict[str, Any]:
     if not (details := skill.details):
         return summary(skill)
     grant = skill.rules.model_dump(mode="json", include=_GRANT, exclude_defaults=True) if skill.rules else {}
+    env = skill.rules.env.items() if skill.rules else ()
+    grant["env"] = {name: v.model_dump(mode="json", exclude_defaults=True) for name, v in env if not isinstance(v, str)}
     return {
         **summary(skill),
         **msgspec.to_builtins(details.about),
