@@ -12,7 +12,7 @@ from skillward_policies.layering import narrow, overlay, preset
 from skillward_policies.paths import fixed_part
 from skillward_policies.rules import Defaults, Quota, SkillRules
 from skillward_policies.secrets import SecretSource
-from skillward_policies.serving import Application, Attachments, Audit, Console, Conversations, Token
+from skillward_policies.serving import Application, Attachments, Audit, Cluster, Console, Conversations, Token
 
 SUBJECTS = ("call", "command", "read", "write", "host")
 
@@ -88,6 +88,7 @@ class Policy(Table):
     tokens: dict[str, Token] = key({})
     audit: Audit = key({})
     console: Console = key({})
+    cluster: Cluster = key({})
     tests: tuple[Example, ...] = key(())
     wall: WallRules = key({})
 

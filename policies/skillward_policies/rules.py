@@ -5,7 +5,7 @@ import re
 from itertools import takewhile
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from skillward_policies.fields import (
     CommandRule,
@@ -125,6 +125,16 @@ class ToolRules(Access):
     timeout: Duration | None = key(None, "Replaces the skill's timeout for this tool.")
 
 
+class Placement(Table):
+    """These count only on a cluster."""
+
+    stateless: bool = key(False, "It keeps nothing in `ctx.state_dir`, so it may run on a node that lacks that folder.")
+    labels: dict[str, str] = key({}, "It runs only on nodes that have these Ray labels.")
+    resources: dict[str, Annotated[float, Field(ge=0.0001, allow_inf_nan=False, strict=True)]] = key(
+        {}, "Ray resources that it holds on each node that runs it, such as `{ CPU = 2 }`."
+    )
+
+
 class Defaults(Access):
     """The keys that `[defaults]` sets for every skill. None of them opens the wall."""
 
@@ -145,6 +155,7 @@ class Defaults(Access):
     )
     restricted_python: bool = key(False, "Compile the plugin's source with RestrictedPython too.")
     imports: tuple[str, ...] = key((), "Further modules that restricted code may import.")
+    placement: Placement = key({})
 
 
 class SkillRules(Defaults):

@@ -1,10 +1,12 @@
-"""The tables that concern the host as a whole: its application, conversations, tokens, log and console."""
+"""The tables that concern the host as a whole: its application, conversations, tokens, log, console and cluster."""
 
+import os
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from skillward_policies.fields import Count, GrantedPath, Table, key
+from skillward_policies.fields import AnyPath, Count, GrantedPath, HostRule, Table, key
 from skillward_policies.rules import Access, ToolRules
 from skillward_policies.secrets import SecretSource
 from skillward_policies.units import Duration, Size
@@ -14,6 +16,19 @@ def _extension(text: str) -> str:
     if not (bare := text.strip().lstrip("*").lstrip(".")) or set(bare) & set("*?/\\, "):
         raise ValueError(f'{text!r} can never match; write one extension, such as ".txt"')
     return f".{bare.casefold()}"
+
+
+def _address(text: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+]):(\d{1,5})", text.strip(), re.ASCII)
+    if not match or not 0 < int(match[1]) < 65536:
+        raise ValueError(f'{text!r} is not the address of a Ray head; write HOST:PORT, such as "10.0.0.1:6379"')
+    return match[0]
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise ValueError(f"{path} is not a folder")
+    return path
 
 
 class Application(Access):
@@ -62,3 +77,25 @@ class Audit(Table):
 
 class Console(Table):
     edit: GrantedPath | None = key(None, "A folder among `plugins` where the console may save and delete tools.")
+
+
+class Cluster(Table):
+    address: Annotated[str, AfterValidator(_address)] | None = key(
+        None, "`HOST:PORT` of a Ray cluster's head. Skills that may leave this machine then run on its nodes."
+    )
+    shared_paths: tuple[Annotated[AnyPath, AfterValidator(_folder)], ...] = key(
+        (), "Folders that every node mounts, at the same path."
+    )
+    shared_hosts: tuple[HostRule, ...] = key((), "Loopback services and Unix sockets that are the same on every node.")
+    temp_dir: AnyPath = key("/tmp/ray", "Ray's `--temp-dir`, which is hidden from every skill.")
+
+    @property
+    def head(self) -> tuple[str, int]:
+        host, _, port = (self.address or "").rpartition(":")
+        return host.strip("[]"), int(port)
+
+    def private_paths(self) -> list[str]:
+        """Ray's sockets, logs and keys on this machine."""
+        keys = [os.path.expanduser("~/.ray"), *map(os.environ.get, ("RAY_AUTH_TOKEN_PATH", "RAY_TLS_SERVER_KEY"))]
+        paths = [self.temp_dir, *(path for path in keys if path and os.path.exists(path))] if self.address else []
+        return list(map(os.path.realpath, paths))

@@ -1,0 +1,222 @@
+"""The host's side of one `Node`: starting it, making calls on it, and answering what it asks."""
+
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import count
+from time import monotonic
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from skillward.cluster.desk import Desk
+from skillward.cluster.driver import Member
+from skillward.cluster.messages import Note, Order, Outcome, Seal, Terms, build
+from skillward.cluster.node import AT_ONCE, GROUPS, Node
+from skillward.cluster.placement import is_shared
+from skillward.result import Result, failed
+from skillward.routes import Route
+from skillward.ticket import Memory, Ticket
+from skillward_policies.paths import within
+from skillward_sandbox.handles import Unavailable
+
+_log = logging.getLogger("skillward")
+_SILENCE = 20.0  # ten heartbeats
+_PROOF = 120.0
+_SLACK = 60.0  # the node keeps a call's timeout. This is for the wait in its queue, and for the plugin's journey
+_STOPPING = 5.0
+_AFTER_LOSS, _AFTER_REFUSAL = 2.0, 60.0  # until it is tried again
+# Ray must never make a call twice. A new actor has proved nothing, so we ask for that one ourselves.
+_Actor: Any = ray.remote(max_restarts=0, max_task_retries=0, concurrency_groups=GROUPS)(Node)  # type: ignore[call-overload]
+
+
+class Station:
+    is_ready = False
+    problem: str | None = None  # once it has one, it is over
+    retry = float("inf")
+
+    def __init__(self, member: Member, resources: dict[str, float], desk: Desk, changed: Callable[[], object]) -> None:
+        self.member, self._desk, self._changed = member, desk, changed
+        self._seal, self._ids = Seal(), count()
+        self._calls: dict[int, tuple[Callable[[Any], None], Route]] = {}
+        self._actor = _Actor.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(member.id, soft=False),
+            num_cpus=resources.get("CPU", 0),
+            num_gpus=resources.get("GPU"),
+            memory=resources.get("memory"),
+            resources={name: amount for name, amount in resources.items() if name not in ("CPU", "GPU", "memory")},
+            max_concurrency=AT_ONCE,
+            enable_task_events=False,
+        ).remote()
+        threading.Thread(target=self._serve, name="skillward", daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls)
+
+    async def call(self, route: Route, ticket: Ticket, arguments: bytes) -> Result:
+        id, party, (post, take) = next(self._ids), ticket.party, ticket.waiting.mailbox()
+        about = route.skill.identity, route.tool.method, arguments, ticket.files, party.caller, party.folders
+        sealed = self._seal.close(Order(id, *about, bool(ticket.on_progress)))
+        deadline = monotonic() + route.start_timeout + route.tool.timeout + _SLACK
+        self._calls[id] = post, route
+        try:
+            if self.problem:
+                raise Unavailable(f"its node {self.member.address} {self.problem}; call it again")
+            (reference := self._actor.call.remote(sealed)).future().add_done_callback(post)
+            ticket.stop = partial(self._request, "stop", id)
+            if ticket.cancelled:
+                ticket.cancel()
+            try:
+                outcome = await self._follow(ticket, take, deadline)
+            except BaseException:
+                await ticket.waiting.block(ticket.stop)
+                raise
+            del reference
+        finally:
+            del self._calls[id]
+        if outcome is None:  # a result, and not `Unavailable`, since the tool may have begun
+            await ticket.waiting.block(ticket.stop)
+            lost = f"its node {self.member.address} {self.problem or 'gave no answer'}"
+            return failed(
+                "unavailable", f"{route.tool.name} did not finish: {lost}. It may have run, and was not rerun"
+            )
+        if isinstance(outcome.result, str):
+            raise Unavailable(outcome.result)
+        met, memory = party.met.get(route.key), outcome.memory
+        is_same = isinstance(met, Memory) and memory and vars(met) == vars(memory)
+        ticket.memory, ticket.resident = met if is_same else memory, outcome.resident  # type: ignore[assignment]
+        return outcome.result
+
+    def end_conversation(self, conversation: str) -> None:
+        self._request("end_conversation", self._seal.close(conversation))
+
+    def keep_only(self, identities: set[str]) -> None:
+        self._request("keep_only", identities)
+
+    def close(self) -> None:
+        self._request("close", seconds=_SILENCE)
+        self.abandon("was closed")
+
+    def abandon(self, problem: str, pause: float = _AFTER_LOSS) -> None:
+        if self.problem is None:
+            self.is_ready, self.problem, self.retry = False, problem, monotonic() + pause
+            if problem != "was closed":
+                _log.warning("the node %s %s", self.member.address, problem)
+            for post, _ in list(self._calls.values()):
+                post(None)
+            self._changed()
+            with suppress(RayError):
+                ray.kill(self._actor)
+
+    async def _follow(self, ticket: Ticket, take: Callable[[float], Any], deadline: float) -> Outcome | None:
+        """Attend to a call's notes, in its caller's own thread or task. They and the outcome come by separate ways."""
+        outcome: Outcome | None = None
+        notes = 0
+        while outcome is None or notes < outcome.notes:
+            try:
+                message = await take(deadline)
+            except TimeoutError:
+                break
+            if isinstance(message, Note):
+                notes += 1
+                await self._attend(message, ticket)
+            elif isinstance(message, Future) and not (error := message.exception()):
+                outcome = self._seal.open(message.result())
+            else:
+                if message and isinstance(error, ray.exceptions.RayActorError):
+                    await ticket.waiting.block(partial(self.abandon, "was lost"))
+                elif message:
+                    _log.error("the node %s failed at %s: %s", self.member.address, ticket.name, error)
+                break
+        return outcome
+
+    async def _attend(self, note: Note, ticket: Ticket) -> None:
+        if note.topic == "progress" and ticket.on_progress:
+            ticket.on_progress(*note.details)
+        elif note.topic == "log":
+            self._desk.log(*note.details, ticket=ticket)
+        elif note.topic == "call":
+            (name, arguments, left), result = note.details, _UNATTENDED
+            try:
+                result = await ticket.call_back(ticket, name, arguments, monotonic() + left)
+            finally:
+                self._reply(note, result)
+
+    def _serve(self) -> None:
+        try:
+            if problem := self._admit():
+                return self.abandon(f"gets no work: {problem}", _AFTER_REFUSAL)
+            self.is_ready = self.problem is None
+            self._changed()
+            while self.is_ready:
+                for note in self._seal.open(ray.get(self._actor.listen.remote(), timeout=_SILENCE)):
+                    self._deliver(note)
+        except Exception as error:
+            if self.is_ready:
+                self.abandon("was lost")
+            else:
+                self.abandon(f"did not start: {str(error).strip().splitlines()[-1:] or [type(error).__name__]}")
+
+    def _admit(self) -> str | None:
+        policy, home = self._desk.policy, str(self._desk.services.home.root)
+        if not within(self.member.session, policy.cluster.temp_dir):
+            return f"Ray's files there are not in {policy.cluster.temp_dir}; give its --temp-dir as cluster.temp_dir"
+        public, theirs = ray.get(self._actor.greet.remote(self._seal.public))  # when Ray has found room for it
+        if theirs != build():
+            return "it has another version of Skillward; install the host's there"
+        self._seal.meet(public)
+        with ExitStack() as stack:
+            marks = [stack.enter_context(_mark(folder)) for folder in policy.cluster.shared_paths]
+            terms = self._seal.close(Terms(policy, home if is_shared(home, policy.cluster) else None, marks))
+            problem: str | None = ray.get(self._actor.admit.remote(terms), timeout=_PROOF)
+        return problem
+
+    def _deliver(self, note: Note) -> None:
+        if call := self._calls.get(note.call):  # type: ignore[arg-type]
+            call[0](note)
+        elif note.topic == "log":
+            self._desk.log(*note.details)
+        elif note.topic == "call":
+            self._reply(note, _UNATTENDED)
+        elif note.reply is not None:
+            threading.Thread(target=self._answer, args=[note], name="skillward", daemon=True).start()
+
+    def _answer(self, note: Note) -> None:
+        try:
+            details = [self._calls[note.details[0]][1]] if note.topic in ("route", "code") else note.details
+            answer = getattr(self._desk, note.topic)(*details)
+        except (Unavailable, OSError) as error:
+            answer = error
+        except Exception as error:  # the application's resolver, or a caller who has gone
+            answer = OSError(f"the host failed with {type(error).__name__}")
+        self._reply(note, answer)
+
+    def _reply(self, note: Note, answer: object) -> None:
+        if self.is_ready:
+            self._actor.answer.remote(note.reply, self._seal.close(answer))
+
+    def _request(self, method: str, *arguments: object, seconds: float = _STOPPING) -> None:
+        if self.is_ready:
+            with suppress(RayError):  # the heartbeat decides whether it is lost
+                ray.get(getattr(self._actor, method).remote(*arguments), timeout=seconds)
+
+
+_UNATTENDED = failed("cancelled", "its caller no longer waits")
+
+
+@contextmanager
+def _mark(folder: str) -> Iterator[str]:
+    """A path that shows that a node has this very folder. Of one that the host cannot write, only that it has one."""
+    if os.access(folder, os.W_OK) and os.path.isdir(folder):
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".skillward-") as file:
+            yield file.name
+    else:
+        yield os.path.join(folder, "") if os.path.isdir(folder) else folder
