@@ -39,7 +39,7 @@ class Nodes(ExitStack):
     def __init__(self, count):
         super().__init__()
         raise_loopback()
-        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32))
         self.root = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="r", dir="/tmp"))
         )  # sockets' paths are short
@@ -63,20 +63,16 @@ class Nodes(ExitStack):
         self._started.pop(number).wait()
 
     def _start(self, number):
-        role = ["--head", f"--port={PORT}", "--include-dashboard=false", f"--temp-dir={self.temp}"]
+        role = ["--head", f"--port={PORT}", "--no-monitor", f"--temp-dir={self.temp}"]
         command = [
-            *(str(Path(sys.executable).with_name("ray")), "start", "--block", "--disable-usage-stats"),
+            *(sys.executable, "-m", "skillward", "node"),
             *(role if number == 1 else [f"--address={self.address}"]),
-            *(f"--node-ip-address=127.0.0.{number + 1}", "--num-cpus=1", "--object-store-memory=100000000"),
+            *(f"--ip=127.0.0.{number + 1}", "--num-cpus=1", "--object-store-memory=100000000"),
             *(f"--min-worker-port={10002 + 100 * number}", f"--max-worker-port={10099 + 100 * number}"),
             *(f"--labels=rack={number}", f"--resources={json.dumps({'seat': 1})}"),
         ]
         environment = os.environ | {
             "SKILLWARD_HOME": str(self.home(number)),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(number > 1)),
-            # So that a lost node is noticed in seconds.
-            "RAY_health_check_period_ms": "300",
         }
         with (self.root / f"{number}.log").open("w") as log:
             self._started[number] = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=self.root)

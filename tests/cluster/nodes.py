@@ -40,7 +40,7 @@ def test_conversations_spread_and_stay_in_processes_that_are_not_rays(rig):
 
 
 def test_no_rule_opens_rays_ports_or_files(rig):
-    rays = {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN"} - {rig.site.port, rig.closed_port}
+    rays = {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.ip != "127.0.0.1"}
     named = [f"127.0.0.2:{port}" for port in (*rays, rig.site.port)]
     assert len(rays) > 5
     hosts = {"allow": ["*", "127.0.0.0/8", *named, f"127.0.0.1:{rig.site.port}"]}
@@ -73,6 +73,7 @@ def test_ray_keeps_no_secret_and_has_asked_for_no_public_address(rig):
             assert stores
             kept += [store.read_bytes() for store in stores[:1]]
         kept.append(repr((process.cmdline(), process.environ())).encode())
+    assert not list(rig.nodes.temp.glob("session_latest/logs/dashboard.*"))  # which would ask for a cloud's metadata
     for text in (PASSWORD, KEY, BIG[:60], "8.8.8.8"):
         assert not any(text.encode() in data for data in kept), text
 

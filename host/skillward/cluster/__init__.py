@@ -14,8 +14,12 @@ from skillward_policies.model import PolicyError
 from skillward_policies.serving import Cluster
 
 
+def check_extra() -> None:
+    if not importlib.util.find_spec("ray"):
+        raise PolicyError("a cluster needs Skillward's `ray` extra, which is not installed")
+
+
 def parts(cluster: Cluster) -> tuple[type[ClusterRunner], Callable[..., FencedLog]]:
     """What a host makes in place of its `LocalRunner` and its `AuditLog`."""
-    if not importlib.util.find_spec("ray"):
-        raise PolicyError("cluster.address needs Skillward's `ray` extra, which is not installed")
+    check_extra()
     return ClusterRunner, partial(FencedLog, cluster)

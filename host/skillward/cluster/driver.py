@@ -82,9 +82,11 @@ class Driver:
 
 def _join(cluster: Cluster) -> None:
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
-        raise Unavailable("this machine is not one of its nodes; join it with `ray start --address`")
+        raise Unavailable("this machine is not one of its nodes; join it with `skillward node`")
     # Without the second, a call after Ray's shutdown would start a cluster of its own.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0")
+    # Ray would end the application's process when its head has been gone for a minute.
+    os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(10**9))
     import ray
     from ray._private import ray_constants, worker
 
