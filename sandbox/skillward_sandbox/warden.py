@@ -31,8 +31,11 @@ from skillward_sandbox.broker import Broker
 from skillward_sandbox.kernel import drop_privileges
 from skillward_sandbox.meter import INTERVAL, Meter
 from skillward_sandbox.plan import CONFINED, Ending, Plan
+from skillward_sandbox.sentry import hand_over
 
 GRACE = 2.0
+_FORKS_AT_ONCE = 4  # until it is reported, a fork counts as one of the template's own processes
+_QUIET_SAMPLES = 10  # and then the sentry takes over
 
 
 @dataclass(eq=False)
@@ -50,7 +53,10 @@ class _Finished(Exception):
 
 
 class Warden:
-    def __init__(self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: str) -> None:
+    def __init__(
+        self, plan: Plan, control: socket.socket, gate: socket.socket, host: int, entry: str, post: socket.socket
+    ) -> None:
+        self._post = post
         self._plan, self._control, self._gate, self._host = plan, control, gate, host
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -58,7 +64,7 @@ class Warden:
         self._unforked: deque[_Worker] = deque()
         self._orders: deque[tuple[int, list[int]]] = deque()
         self._numbers = count(1)
-        self._forks = 0
+        self._forks = self._forking = 0  # since the last sample; and ordered, but not yet reported
         self._unreaped: set[int] = set()  # ended workers, whose totals must not be charged to the template
         self._log = litter.Log(plan.log)
 
@@ -106,8 +112,11 @@ class Warden:
         self._watch(self._output, self._on_output)
 
     def _serve(self) -> None:
-        next_sample = 0.0
+        next_sample, quiet = 0.0, 0
         while self._workers or self._control.fileno() in self._handlers:
+            if quiet >= _QUIET_SAMPLES:
+                self._sleep()
+                quiet = 0
             # A handler can close a descriptor that a later one reuses, so find them all first.
             events = self._poll.poll(max(0, next_sample - time.monotonic()) * 1000)
             for fd, event, handler in [(fd, event, self._handlers[fd]) for fd, event in events]:
@@ -116,7 +125,25 @@ class Warden:
             self._send_orders()
             if (now := time.monotonic()) >= next_sample:
                 next_sample = now + INTERVAL
-                self._sample(now)
+                quiet = quiet + 1 if self._is_quiet() else 0
+                if not quiet:
+                    self._sample(now)
+
+    def _is_quiet(self) -> bool:
+        """Whether nothing has run since the last sample, and nothing is due."""
+        return (
+            all(worker.deadline == math.inf and worker.meter.idle() for worker in self._workers) and self._meter.idle()
+        )
+
+    def _sleep(self) -> None:
+        """Until something runs, or there is an event."""
+        meters = [self._meter, *(worker.meter for worker in self._workers)]
+        clocks = {pid: shown for meter in meters for pid, shown in meter.clocks.items()}
+        if self._is_quiet() and not self._orders and (alarm := hand_over(self._post, clocks)):
+            with alarm:
+                self._poll.register(alarm, select.POLLIN)
+                self._poll.poll()
+                self._poll.unregister(alarm)
 
     def _watch(self, fd: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
         self._handlers[fd] = handler
@@ -148,8 +175,11 @@ class Warden:
         with suppress(BlockingIOError, ConnectionError):
             while self._orders:
                 number, fds = self._orders[0]
+                if fds and self._forking == _FORKS_AT_ONCE:
+                    return
                 socket.send_fds(self._template, [template.NUMBER.pack(number)], fds)
                 self._orders.popleft()
+                self._forking += len(fds)
                 for fd in fds:
                     os.close(fd)
 
@@ -160,12 +190,12 @@ class Warden:
                 answer = self._template.recv(template.NUMBER.size + 1)
                 pid = template.NUMBER.unpack(answer)[0] if len(answer) == template.NUMBER.size else 0
                 known = any(worker.pid == pid for worker in self._workers)
-                if not self._unforked or known or pid not in tree.children(self._pid):
+                if not self._forking or known or tree.parent(pid) != self._pid:
                     raise _Finished(Ending())
                 worker = self._unforked.popleft()
                 worker.pid, worker.pidfd = pid, os.pidfd_open(pid)
                 self._watch(worker.pidfd, partial(self._on_exit, worker))
-                self._forks += 1
+                self._forks, self._forking = self._forks + 1, self._forking - 1
             self._forget(self._template.fileno())
 
     def _on_leash(self, worker: _Worker, event: int) -> None:
@@ -206,7 +236,7 @@ class Warden:
                 self._on_forked(0)
             self._unreaped &= set(tree.children(self._pid))
             rest = tree.descendants(os.getpid(), skip=self._unreaped | {worker.pid for worker in self._workers})
-            if limit := self._meter.sample(rest, self._forks):
+            if limit := self._meter.sample(rest, self._forks, self._forking):
                 raise _Finished(Ending(limit))
             self._forks = 0
 

@@ -53,6 +53,7 @@ def test_times_as_people_write_them(project):
         ("in 10 minutes", {"when": "in 2 months"}),
         ("in 10 minutes", {"when": "in 5 ms"}),
         ("with its time", {"when": "2090-07-01"}),
+        ("100 years", {"when": "in 9999999999 weeks"}),
         ("past", {"when": "2020-01-01T00:00"}),
         ("twice or never", {"when": "2090-10-29T02:30", "timezone": "Europe/Paris"}),
         ("timezone", {"when": "in 1 hour", "timezone": "Mars/Olympus"}),
@@ -120,3 +121,10 @@ def test_a_missed_run_is_made_once_if_it_is_not_too_late(project):
     jobs = value(chat.call("schedule_list"))
     outcomes = sorted((job["tool"], job["last_run"]["outcome"], bool(job["next_run"])) for job in jobs)
     assert outcomes == [("files_write", "missed", False), ("files_write", "ok", True), ("own", "ok", True)]
+
+
+def test_conversations_with_no_user_are_strangers(project):
+    host = project.host(SKILLS)
+    one, other = (host.conversation(roles=["staff"]) for _ in range(2))
+    value(one.call("schedule_create", WRITE | {"when": "in 1 hour"}))
+    assert [chat.call("schedule_list").no_data for chat in (one, other, host)] == [False, True, False]
