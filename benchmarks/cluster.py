@@ -95,7 +95,8 @@ def throughput(chats, nodes, tool, arguments):
 def growth(nodes, one, two):
     groups = [[host.conversation() for _ in range(CALLERS)] for host in (one, two)]
     assert all(chat.call("bench_add", ADD).ok for chats in groups for chat in chats)
-    print(f"\n| {CALLERS} callers | Nodes | Calls a second | Host's CPU a call | Nodes' CPU a call |\n|---|---|---|---|---|")
+    print(f"\n| {CALLERS} callers | Nodes | Calls a second | Host's CPU a call | Nodes' CPU a call |")
+    print("|---|---|---|---|---|")
     for tool, arguments in (("add", ADD), ("wait", {})):
         rounds = [[throughput(chats, nodes, f"bench_{tool}", arguments) for chats in groups] for _ in range(5)]
         for count, runs in enumerate(zip(*rounds, strict=True), 1):

@@ -6,8 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig import BIG, KEY, PASSWORD, held, is_held
 
+from ray_rig import BIG, KEY, PASSWORD, held, is_held
 from support import eventually, refusal, run, value
 
 pytestmark = pytest.mark.parametrize("rig", ["local", "cluster"], indirect=True)

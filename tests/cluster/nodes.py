@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from rig import BIG, KEY, PASSWORD, held, is_held
 
+from ray_rig import BIG, KEY, PASSWORD, held, is_held
 from skillward import Policy
 from skillward.cluster import parcels
 from skillward.cluster.messages import Seal, Terms

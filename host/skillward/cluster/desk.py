@@ -57,7 +57,7 @@ class Desk:
     def connection(self, grant: Grant, user: str | None, address: str, decision: Decision) -> None:
         self.services.audit.connection(grant, user, address, decision)
 
-    def log(self, skill: str, user: str | None, level: int, text: str, ticket: Ticket | None = None) -> None:
+    def log(self, ticket: Ticket | None, skill: str, user: str | None, level: int, text: str) -> None:
         """The node has made it safe text. Only the host knows every secret."""
         tags = {"skill": skill, "user": user, "tool": ticket and ticket.name, "call": ticket and ticket.id}
         logger = logging.getLogger("skillward.skills").getChild(skill)

@@ -80,6 +80,13 @@ class Driver:
         ]
 
 
+class _NoFolders(list[str]):
+    """Ray would have its workers import from this process's working directory, where a skill may be able to write."""
+
+    def extend(self, folders: object) -> None:
+        pass
+
+
 def _join(cluster: Cluster) -> None:
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
         raise Unavailable("this machine is not one of its nodes; join it with `skillward node`")
@@ -98,7 +105,9 @@ def _join(cluster: Cluster) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # or it asks the route to a public address, to learn its own
     # Its notices would go to standard output, which may carry JSON or MCP.
     worker.print_to_stdstream = lambda data, ignore_prefix: _log.warning("Ray: %s", " ".join(data["lines"]))
-    ray.init(cluster.address, log_to_driver=False, logging_level=logging.ERROR)
+    job = ray.job_config.JobConfig()
+    job._py_driver_sys_path = _NoFolders()
+    ray.init(cluster.address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
 
 
 DRIVER = Driver()

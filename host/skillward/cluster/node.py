@@ -13,13 +13,13 @@ import ray
 
 from skillward.cell import Services
 from skillward.cluster import parcels
-from skillward.cluster.messages import Order, Outcome, Seal, Terms, Topic, build
+from skillward.cluster.messages import Order, Seal, Terms, Topic, build, read_order, write_outcome
 from skillward.cluster.uplink import HostsLog, HostsVault, NodePlanner, Uplink
 from skillward.doctor import examine
 from skillward.home import Home
 from skillward.party import Identity, Party, Presence
 from skillward.plans import Launchers
-from skillward.result import Result, failed
+from skillward.result import Refused, Result, failed
 from skillward.routes import Route
 from skillward.runner import LocalRunner
 from skillward.ticket import Ticket
@@ -28,7 +28,7 @@ from skillward_policies.model import Policy
 from skillward_sandbox.handles import Unavailable
 
 AT_ONCE = 256  # calls, each in a thread of Ray's. More wait their turn
-GROUPS = {"control": 32, "uplink": 4}  # threads of their own, so that no number of calls can hold these up
+GROUPS = {"control": 32, "uplink": 4}  # threads of their own, which no number of calls can hold up
 _REMEMBERED = 4096  # orders that were stopped while they were not here
 
 _control, _uplink = ray.method(concurrency_group="control"), ray.method(concurrency_group="uplink")
@@ -93,27 +93,26 @@ class Node:
         return None
 
     def call(self, sealed: bytes) -> bytes:
-        order: Order = self._seal.open(sealed)
+        order = read_order(self._seal.decrypt(sealed))
         job = _Job("", msgspec.Raw(order.arguments), _Visitor(order, self._open.presence), IN_THREAD)
         job.id, job.files, job.call_back = order.id, order.files, partial(_call_back, self._uplink)  # type: ignore[assignment]
         if order.wants_progress:
             job.on_progress = partial(self._note, order.id, "progress")
         self._jobs[order.id] = job
-        result: Result | str
+        result: Result | Refused | Unavailable
         try:
             try:
                 route = self._routes.get((order.skill, order.method)) or self._learn(order)
             except OSError as error:
                 raise Unavailable(f"its code did not reach its node: {error}") from None
             if order.id in self._stopped:
-                result = failed("cancelled", f"{route.tool.name} was cancelled before it began")
-            else:
-                result = finish(self._runner.run(route, job))
-        except Unavailable as error:
-            result = str(error)
+                raise Refused(failed("cancelled", f"{route.tool.name} was cancelled before it began"))
+            result = finish(self._runner.run(route, job))
+        except (Refused, Unavailable) as error:
+            result = error
         finally:
             del self._jobs[order.id]
-        return self._seal.close(Outcome(result, job.notes, job.memory, job.resident))
+        return self._seal.encrypt(write_outcome(result, job.notes, job.memory, job.resident))
 
     @_control
     def stop(self, id: int) -> None:
@@ -153,9 +152,8 @@ class Node:
         self._uplink.settle(id, self._seal.open(sealed))
 
     def _learn(self, order: Order) -> Route:
-        route: Route
-        policy: Policy
-        route, policy, content = self._uplink.ask("route", order.id)
+        answer: tuple[Route, Policy, str | None] = self._uplink.ask("route", order.id)
+        route, policy, content = answer
         if (load := route.skill.load) and content:
             folder = self._home.folder("code") / content
             if content not in self._unpacked:

@@ -79,7 +79,8 @@ def moved(source: Source, folder: Path) -> Source:
     among, site = source.among and there(source.among), source.site and there(source.site)
     if source.kind == "package" and among:  # or whichever version the node has installed would be imported
         among, site = None, among
-    code = tuple(map(there, source.code))
+    # The wall can show a folder through the hidden state folder, and not a single file. A reader goes by their order.
+    code = tuple(map(there, source.code)) if source.dialect == "markdown" else (str(folder),)
     return replace(source, location=there(source.location), among=among, site=site, code=code, stored=None, snapshot=())
 
 

@@ -54,4 +54,4 @@ def remarks(skills: Iterable[Skill], cluster: Cluster, home: Home) -> Iterator[F
 def _is_local(rule: str) -> bool:
     if isinstance(host := parse_rule(rule).host, str):
         return host == "localhost" or host.startswith(UNIX)
-    return any(host.overlaps(network) for network in _THIS_MACHINE)  # type: ignore[arg-type]
+    return any(host.overlaps(network) for network in _THIS_MACHINE)

@@ -26,7 +26,7 @@ class Pool:
     def __init__(self, placement: Placement, desk: Desk) -> None:
         self.seats: dict[str, Seat] = {}
         self.stations: dict[str, Station] = {}
-        self._placement, self._desk = placement, desk
+        self.placement, self._desk = placement, desk
         self._change = threading.Condition()
         self._settled = float("inf")
         self._closed = False
@@ -39,7 +39,7 @@ class Pool:
                 self.stations.pop(id).abandon("has left the cluster")
             for id, member in fitting.items():
                 if not self._closed and (id not in self.stations or self.stations[id].retry < monotonic()):
-                    self.stations[id] = Station(member, self._placement.resources, self._desk, self._changed)
+                    self.stations[id] = Station(member, self.placement.resources, self._desk, self._changed)
             for name, seat in list(self.seats.items()):
                 if seat.until < monotonic():
                     self.seats.pop(name, None)
@@ -76,13 +76,13 @@ class Pool:
 
     def _fits(self, member: Member) -> bool:
         """A node that was started with no CPUs is meant to get no work."""
-        labels, resources = self._placement.labels, self._placement.resources
+        labels, resources = self.placement.labels, self.placement.resources
         has_room = all(member.resources.get(name, 0) >= amount for name, amount in resources.items())
         return "CPU" in member.resources and has_room and labels.items() <= member.labels.items()
 
     def _why_none(self) -> str:
         if not self.stations:
-            wanted = self._placement.labels | self._placement.resources
-            return f"no node of the cluster has {wanted}" if wanted else "no node of the cluster has a CPU"
+            wanted = self.placement.labels | self.placement.resources
+            return f"no node of the cluster has {wanted}" if wanted else "no node of the cluster is alive and has a CPU"
         waits = "is still starting, or has none of its resources free"
         return "; ".join(f"the node {s.member.address} {s.problem or waits}" for s in self.stations.values())

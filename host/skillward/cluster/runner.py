@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -15,7 +15,7 @@ from skillward.cluster.desk import Desk
 from skillward.cluster.driver import DRIVER
 from skillward.cluster.placement import CANNOT_LEAVE, why_it_stays
 from skillward.grants import limits_of
-from skillward.result import Result, failed
+from skillward.result import Refused, Result, failed
 from skillward.routes import Route
 from skillward.runner import LocalRunner
 from skillward.ticket import Ticket
@@ -63,7 +63,7 @@ class ClusterRunner(LocalRunner):
         if not (seat and seat.station.is_ready):
             seat = await ticket.waiting.block(partial(self._seat, place, name, route, ticket))
         if not seat or party.closed:
-            return failed("cancelled", f"{route.tool.name} did not run: its conversation was closed")
+            raise Refused(failed("cancelled", f"{route.tool.name} was cancelled before it began"))
         seat.until = max(seat.until, monotonic() + rules.start_timeout + route.tool.timeout + rules.idle_timeout)
         try:
             return await seat.station.call(route, ticket, arguments)
@@ -77,13 +77,14 @@ class ClusterRunner(LocalRunner):
             if seat := pool.seats.pop(conversation, None):
                 seat.station.end_conversation(conversation)
 
-    def keep_only(self, identities: set[str]) -> None:
+    def keep_only(self, identities: Container[str]) -> None:
         super().keep_only(identities)
         self._desk.services = self.services
-        self._places = {identity: place for identity, place in self._places.copy().items() if identity in identities}
+        for identity in [identity for identity in list(self._places) if identity not in identities]:
+            del self._places[identity]
         for pool in self._own_pools():
             for station in list(pool.stations.values()):
-                station.keep_only(identities)
+                station.keep_only(set(self._places))
 
     def close(self) -> None:
         if os.getpid() == self._pid:
@@ -132,8 +133,8 @@ class ClusterRunner(LocalRunner):
         while not self._over.wait(_TURN):
             for place, pool in list(self._pools.items()):
                 is_busy = any(station.is_busy for station in list(pool.stations.values()))
-                if place not in self._places.copy().values() and not is_busy:  # which frees its resources
-                    self._pools.pop(place).close()
+                if pool.placement.resources and place not in self._places.copy().values() and not is_busy:
+                    self._pools.pop(place).close()  # its skill has changed or gone, so Ray gets them back
                 else:
-                    with suppress(Unavailable):
+                    with suppress(Unavailable):  # without its head, the nodes that serve already go on
                         pool.follow(DRIVER.members(self._desk.policy.cluster))

@@ -5,7 +5,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -13,18 +12,19 @@ from time import monotonic
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from msgspec import msgpack
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from skillward.cluster.desk import Desk
 from skillward.cluster.driver import Member
-from skillward.cluster.messages import Note, Order, Outcome, Seal, Terms, build
+from skillward.cluster.messages import Note, Order, Outcome, Seal, Terms, build, read_outcome
 from skillward.cluster.node import AT_ONCE, GROUPS, Node
 from skillward.cluster.placement import is_shared
 from skillward.result import Result, failed
 from skillward.routes import Route
 from skillward.ticket import Memory, Ticket
-from skillward_policies.paths import within
+from skillward_policies.paths import within, within_any
 from skillward_sandbox.handles import Unavailable
 
 _log = logging.getLogger("skillward")
@@ -34,6 +34,7 @@ _SLACK = 60.0  # the node keeps a call's timeout. This is for the wait in its qu
 _STOPPING = 5.0
 _AFTER_LOSS, _AFTER_REFUSAL = 2.0, 60.0  # until it is tried again
 # Ray must never make a call twice. A new actor has proved nothing, so we ask for that one ourselves.
+_ONCE = {"num_returns": 1, "max_task_retries": 0, "enable_task_events": False}
 _Actor: Any = ray.remote(max_restarts=0, max_task_retries=0, concurrency_groups=GROUPS)(Node)  # type: ignore[call-overload]
 
 
@@ -41,21 +42,13 @@ class Station:
     is_ready = False
     problem: str | None = None  # once it has one, it is over
     retry = float("inf")
+    _actor: Any = None
 
     def __init__(self, member: Member, resources: dict[str, float], desk: Desk, changed: Callable[[], object]) -> None:
         self.member, self._desk, self._changed = member, desk, changed
-        self._seal, self._ids = Seal(), count()
+        self._seal, self._ids, self._pid = Seal(), count(), os.getpid()
         self._calls: dict[int, tuple[Callable[[Any], None], Route]] = {}
-        self._actor = _Actor.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(member.id, soft=False),
-            num_cpus=resources.get("CPU", 0),
-            num_gpus=resources.get("GPU"),
-            memory=resources.get("memory"),
-            resources={name: amount for name, amount in resources.items() if name not in ("CPU", "GPU", "memory")},
-            max_concurrency=AT_ONCE,
-            enable_task_events=False,
-        ).remote()
-        threading.Thread(target=self._serve, name="skillward", daemon=True).start()
+        threading.Thread(target=self._serve, args=[resources], name="skillward", daemon=True).start()
 
     @property
     def is_busy(self) -> bool:
@@ -64,13 +57,15 @@ class Station:
     async def call(self, route: Route, ticket: Ticket, arguments: bytes) -> Result:
         id, party, (post, take) = next(self._ids), ticket.party, ticket.waiting.mailbox()
         about = route.skill.identity, route.tool.method, arguments, ticket.files, party.caller, party.folders
-        sealed = self._seal.close(Order(id, *about, bool(ticket.on_progress)))
+        sealed = self._seal.encrypt(msgpack.encode(Order(id, *about, bool(ticket.on_progress))))
         deadline = monotonic() + route.start_timeout + route.tool.timeout + _SLACK
         self._calls[id] = post, route
         try:
             if self.problem:
                 raise Unavailable(f"its node {self.member.address} {self.problem}; call it again")
-            (reference := self._actor.call.remote(sealed)).future().add_done_callback(post)
+            # What `remote` and `future` come to, without layers that cost a twentieth of a call.
+            reference = self._actor._actor_method_call("call", [sealed], **_ONCE)
+            reference._on_completed(post)
             ticket.stop = partial(self._request, "stop", id)
             if ticket.cancelled:
                 ticket.cancel()
@@ -79,7 +74,6 @@ class Station:
             except BaseException:
                 await ticket.waiting.block(ticket.stop)
                 raise
-            del reference
         finally:
             del self._calls[id]
         if outcome is None:  # a result, and not `Unavailable`, since the tool may have begun
@@ -88,12 +82,14 @@ class Station:
             return failed(
                 "unavailable", f"{route.tool.name} did not finish: {lost}. It may have run, and was not rerun"
             )
-        if isinstance(outcome.result, str):
-            raise Unavailable(outcome.result)
-        met, memory = party.met.get(route.key), outcome.memory
-        is_same = isinstance(met, Memory) and memory and vars(met) == vars(memory)
-        ticket.memory, ticket.resident = met if is_same else memory, outcome.resident  # type: ignore[assignment]
-        return outcome.result
+        if isinstance(result := outcome.result, Exception):
+            raise result
+        met, memory, ticket.resident = party.met.get(route.key), outcome.memory, outcome.resident
+        if memory:  # the call path knows an unchanged one by its identity
+            ticket.memory = (
+                met if isinstance(met, Memory) and (met.worker, met.holds_state) == memory else Memory(*memory)
+            )
+        return result
 
     def end_conversation(self, conversation: str) -> None:
         self._request("end_conversation", self._seal.close(conversation))
@@ -113,8 +109,9 @@ class Station:
             for post, _ in list(self._calls.values()):
                 post(None)
             self._changed()
-            with suppress(RayError):
-                ray.kill(self._actor)
+            if self._actor:
+                with suppress(RayError):
+                    ray.kill(self._actor)
 
     async def _follow(self, ticket: Ticket, take: Callable[[float], Any], deadline: float) -> Outcome | None:
         """Attend to a call's notes, in its caller's own thread or task. They and the outcome come by separate ways."""
@@ -128,13 +125,13 @@ class Station:
             if isinstance(message, Note):
                 notes += 1
                 await self._attend(message, ticket)
-            elif isinstance(message, Future) and not (error := message.exception()):
-                outcome = self._seal.open(message.result())
+            elif isinstance(message, bytes):
+                outcome = read_outcome(self._seal.decrypt(message))
             else:
-                if message and isinstance(error, ray.exceptions.RayActorError):
+                if isinstance(message, RayActorError):
                     await ticket.waiting.block(partial(self.abandon, "was lost"))
                 elif message:
-                    _log.error("the node %s failed at %s: %s", self.member.address, ticket.name, error)
+                    _log.error("the node %s failed at %s: %s", self.member.address, ticket.name, message)
                 break
         return outcome
 
@@ -142,7 +139,7 @@ class Station:
         if note.topic == "progress" and ticket.on_progress:
             ticket.on_progress(*note.details)
         elif note.topic == "log":
-            self._desk.log(*note.details, ticket=ticket)
+            self._desk.log(ticket, *note.details)
         elif note.topic == "call":
             (name, arguments, left), result = note.details, _UNATTENDED
             try:
@@ -150,9 +147,9 @@ class Station:
             finally:
                 self._reply(note, result)
 
-    def _serve(self) -> None:
+    def _serve(self, resources: dict[str, float]) -> None:
         try:
-            if problem := self._admit():
+            if problem := self._admit(resources):
                 return self.abandon(f"gets no work: {problem}", _AFTER_REFUSAL)
             self.is_ready = self.problem is None
             self._changed()
@@ -160,15 +157,29 @@ class Station:
                 for note in self._seal.open(ray.get(self._actor.listen.remote(), timeout=_SILENCE)):
                     self._deliver(note)
         except Exception as error:
-            if self.is_ready:
-                self.abandon("was lost")
-            else:
-                self.abandon(f"did not start: {str(error).strip().splitlines()[-1:] or [type(error).__name__]}")
+            reason = str(error).strip().rpartition("\n")[2] or type(error).__name__
+            self.abandon("was lost" if self.is_ready else f"did not start: {reason}")
 
-    def _admit(self) -> str | None:
+    def _admit(self, resources: dict[str, float]) -> str | None:
         policy, home = self._desk.policy, str(self._desk.services.home.root)
         if not within(self.member.session, policy.cluster.temp_dir):
             return f"Ray's files there are not in {policy.cluster.temp_dir}; give its --temp-dir as cluster.temp_dir"
+        # There are none, unless it was the application that connected to Ray.
+        driver: Any = ray.get_runtime_context().worker
+        for folder in driver.core_worker.get_job_config().py_driver_sys_path:
+            if within_any(os.path.realpath(folder), policy.writable_folders()):
+                return f"Ray imports from {folder}, where a skill may write; call `ray.init` in another directory"
+        self._actor = _Actor.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.member.id, soft=False),
+            num_cpus=resources.get("CPU", 0),
+            num_gpus=resources.get("GPU"),
+            memory=resources.get("memory"),
+            resources={name: amount for name, amount in resources.items() if name not in ("CPU", "GPU", "memory")},
+            max_concurrency=AT_ONCE,
+            enable_task_events=False,
+        ).remote()
+        if self.problem:  # closed meanwhile
+            ray.kill(self._actor)
         public, theirs = ray.get(self._actor.greet.remote(self._seal.public))  # when Ray has found room for it
         if theirs != build():
             return "it has another version of Skillward; install the host's there"
@@ -183,7 +194,7 @@ class Station:
         if call := self._calls.get(note.call):  # type: ignore[arg-type]
             call[0](note)
         elif note.topic == "log":
-            self._desk.log(*note.details)
+            self._desk.log(None, *note.details)
         elif note.topic == "call":
             self._reply(note, _UNATTENDED)
         elif note.reply is not None:
@@ -204,7 +215,7 @@ class Station:
             self._actor.answer.remote(note.reply, self._seal.close(answer))
 
     def _request(self, method: str, *arguments: object, seconds: float = _STOPPING) -> None:
-        if self.is_ready:
+        if self.is_ready and os.getpid() == self._pid:  # a forked child has a copy of its parent's calls
             with suppress(RayError):  # the heartbeat decides whether it is lost
                 ray.get(getattr(self._actor, method).remote(*arguments), timeout=seconds)
 
