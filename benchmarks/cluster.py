@@ -10,11 +10,12 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import psutil
-from rounds import ADD, PLUGIN, compare
+from rounds import ADD, PLUGIN, compare, ok
 
 from skillward import Host, Policy
 
@@ -64,14 +65,19 @@ def cost(host):
 
     print("| Work | Skillward | Bare actor | Ratio |\n|---|---|---|---|")
     ours = partial(host.call, "bench_add", ADD)
-    compare("Warm call", ours, lambda: ray.get(bare.add.remote(1, 2)), count=50, rounds=61)
-    compare("With asyncio", partial(host.acall, "bench_add", ADD), abare, count=50, rounds=61, drive=awaited)
+    compare("Warm call", ours, lambda: ray.get(bare.add.remote(1, 2)), count=25, rounds=41)
+    compare("With asyncio", partial(host.acall, "bench_add", ADD), abare, count=25, rounds=41, drive=awaited)
     ours = partial(host.call, "bench_text", {"value": text})
-    compare("1 MB there and back", ours, lambda: ray.get(bare.text.remote(text)), count=10, rounds=11)
+    compare("1 MB there and back", ours, lambda: ray.get(bare.text.remote(text)), count=5, rounds=9)
 
 
 def processor_time(processes):
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+    """By process. One that Ray has ended meanwhile was idle."""
+    times = {}
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            times[process] = sum(process.cpu_times()[:2])
+    return times
 
 
 def throughput(chats, nodes, tool, arguments):
@@ -80,7 +86,7 @@ def throughput(chats, nodes, tool, arguments):
     def calls(chat):
         count = 0
         while time.monotonic() < end:
-            assert chat.call(tool, arguments).ok
+            ok(chat.call(tool, arguments))
             count += 1
         return count
 
@@ -88,7 +94,7 @@ def throughput(chats, nodes, tool, arguments):
     before, end = list(map(processor_time, sides)), (began := time.monotonic()) + 1
     with ThreadPoolExecutor(CALLERS) as threads:
         count = sum(threads.map(calls, chats))
-    used = [(processor_time(side) - then) / count * 1e6 for side, then in zip(sides, before, strict=True)]
+    used = [sum(now - then[process] for process, now in processor_time(then).items()) / count * 1e6 for then in before]
     return count / (time.monotonic() - began), *used
 
 
@@ -98,7 +104,7 @@ def growth(nodes, one, two):
     print(f"\n| {CALLERS} callers | Nodes | Calls a second | Host's CPU a call | Nodes' CPU a call |")
     print("|---|---|---|---|---|")
     for tool, arguments in (("add", ADD), ("wait", {})):
-        rounds = [[throughput(chats, nodes, f"bench_{tool}", arguments) for chats in groups] for _ in range(5)]
+        rounds = [[throughput(chats, nodes, f"bench_{tool}", arguments) for chats in groups] for _ in range(3)]
         for count, runs in enumerate(zip(*rounds, strict=True), 1):
             rate, host, node = map(statistics.median, zip(*runs, strict=True))
             print(f"| `{tool}` | {count} | {rate:,.0f} | {host:,.0f} µs | {node:,.0f} µs |")

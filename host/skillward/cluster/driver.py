@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -94,9 +95,11 @@ def _join(cluster: Cluster) -> None:
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0")
     # Ray would end the application's process when its head has been gone for a minute.
     os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(10**9))
+    on_exception = sys.excepthook
     import ray
     from ray._private import ray_constants, worker
 
+    sys.excepthook = on_exception  # Ray's reports to the head, and would hang a crashing process while that is gone
     if ray.is_initialized():
         theirs = ray.get_runtime_context().gcs_address
         if theirs != cluster.address:
