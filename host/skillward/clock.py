@@ -84,7 +84,7 @@ class Clock:
 
     def start(self) -> None:
         """Unless the skill is off. Its jobs then stay, and wait."""
-        if self._thread is None and self._skill():
+        if self._thread is None and self._live.keeps_time and self._skill():
             self._thread = threading.Thread(target=self._keep_time, name="skillward", daemon=True)
             self._thread.start()
 
@@ -176,6 +176,7 @@ class Clock:
         if path.outdated():
             path.refresh()
         elsewhere = job.is_applications and order.tool not in path.application.functions
+        elsewhere |= not self._live.can_judge(job.who)
         if elsewhere or id in self._running or len(self._running) >= _AT_ONCE or self._stopped or not self._skill():
             return
         in_time = due >= now - order.grace or (order.after(now - order.grace) or now + 1) <= now

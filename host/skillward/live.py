@@ -55,10 +55,12 @@ class Live:
         resolver: Resolver,
         installed: bool,
         watch: bool,
+        schedule: bool,
         roles: RolesCallback | None,
         approve: Approver | None,
     ) -> None:
         self.policy, self.home, self._roles, self.approve = policy, home, roles, approve
+        self.keeps_time = schedule
         self.error: str | None = None
         self.listeners: list[Callable[[], object]] = []
         self._installed, self._store = installed, Store(home)
@@ -92,6 +94,13 @@ class Live:
         party = Party(who, approve, conversation, self.path.conversations.presence(conversation))
         party.is_stored, party.renew_at = True, 0
         return party
+
+    def marked(self, who: Identity) -> Identity:
+        return msgspec.structs.replace(who, asks_roles=True) if self._roles and who.token is None else who
+
+    def can_judge(self, who: Identity) -> bool:
+        """Where a callback knows the roles, a host without one could act for someone who has lost their access."""
+        return self._roles is not None or not who.asks_roles
 
     def as_of_now(self, who: Identity) -> Identity | None:
         """A stored caller with the rights that they have now; None if they have lost their access."""
