@@ -83,7 +83,7 @@ class Cluster(Table):
     address: Annotated[str, AfterValidator(_address)] | None = key(
         None, "`HOST:PORT` of a Ray cluster's head. Skills that may leave this machine then run on its nodes."
     )
-    shared_paths: tuple[Annotated[AnyPath, AfterValidator(_folder)], ...] = key(
+    shared_paths: tuple[Annotated[GrantedPath, AfterValidator(_folder)], ...] = key(
         (), "Folders that every node mounts, at the same path."
     )
     shared_hosts: tuple[HostRule, ...] = key((), "Loopback services and Unix sockets that are the same on every node.")
