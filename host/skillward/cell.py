@@ -46,6 +46,7 @@ class Services:
     audit: AuditLog
     resolver: Resolver
     max_idle_workers: int
+    states: Home | None  # where skills keep their state. A node that does not share the host's has no such place
 
 
 class Cell:
@@ -56,7 +57,7 @@ class Cell:
         assert skill.key and skill.rules and skill.load and skill.details
         source = skill.load.source
         rules = self.rules = reader_rules(source, skill.details, skill.rules) if skill.is_package else skill.rules
-        home, planner, user = services.home, services.planner, party.caller.user if party else None
+        states, planner, user = services.states, services.planner, party.caller.user if party else None
         grant = planner.grant(skill.key, rules, party.folders if party else {})
         if rules.placeholders:
             for path in grant.read | grant.write:
@@ -73,17 +74,17 @@ class Cell:
         secret = {name: hand_over(value) for name, value in rules.env.items() if name not in plain}
         identity = skill.details.about.id or skill.name
         state = ("state", folder_name(source.binding), folder_name(identity))
-        shared_state = home.folder(*state)
+        shared_state = states.folder(*state) if states else None
         self._start = Start(
             0,
             "package" if skill.is_package else skill.name,
             fill_in(rules.config, hand_over),
             grant,
-            str(shared_state),
+            str(shared_state or ""),
             secret,
         )
 
-        own_state = home.folder(*state, party.caller.folder) if party else shared_state
+        own_state = states.folder(*state, party.caller.folder) if states and party else shared_state
         plan, self.carve_outs = planner.plan(grant, skill.load, own_state, plain)
         self._start.grant = self.carve_outs.widen(grant)
         relay = Relay(grant, list(rules.secrets.values()), services.vault, user)

@@ -29,10 +29,10 @@ class Granter:
     def __init__(self, policy: Policy, home: Home, sources: Sequence[Source]) -> None:
         self._policy, self._home, self._sources = policy, home, sources
         self.untrusted = policy.writable_folders()
-        self._secret_files = policy.secret_files()
+        self._secret_files, self._rays = policy.secret_files(), policy.cluster.private_paths()
 
     def hidden(self) -> frozenset[str]:
-        return frozenset(map(os.path.realpath, [str(self._home.root), *self._secret_files]))
+        return frozenset(map(os.path.realpath, [str(self._home.root), *self._secret_files, *self._rays]))
 
     def grant(self, key: str, rules: SkillRules, folders: Mapping[str, str], python: Greeting) -> Grant:
         """`folders` fills the placeholders. Raises `Unavailable` for a grant that would not be safe."""
@@ -102,6 +102,8 @@ class Granter:
         real = os.path.realpath(spelled)
         if within_any(real, [str(self._home.root)]):
             raise Unavailable(f"{spelled} lies in Skillward's state folder, which no skill may reach: move one of them")
+        if within_any(real, self._rays):
+            raise Unavailable(f"{spelled} is Ray's own, which no skill may reach: remove it from the grant")
         return real
 
 

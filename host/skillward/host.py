@@ -225,6 +225,10 @@ class Host(Conversation):
         from skillward.checks import Finding, check
 
         findings = check(self.policy, self.skills(), self._live.services.planner, self._live.services.vault)
+        if self.policy.cluster.address:
+            from skillward.cluster.placement import remarks
+
+            findings += remarks(self.skills(), self.policy.cluster, self._live.home)
         mistake = self._path.application.functions and self._path.application.mistake()
         return [*findings, Finding("error", "application", mistake)] if mistake else findings
 

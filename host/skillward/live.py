@@ -69,9 +69,15 @@ class Live:
         self._closed = False
         self._seen = self._marks(policy)
         self._toolsets, vault = Toolsets(watch), Vault(policy, secrets)
-        audit = AuditLog(home, str(policy.file) if policy.file else None, vault)
+        self._new_runner: Callable[[Services], LocalRunner] = LocalRunner
+        new_log: Callable[[Home, str | None, Vault], AuditLog] = AuditLog
+        if policy.cluster.address:
+            from skillward.cluster import parts
+
+            self._new_runner, new_log = parts(policy.cluster)
+        audit = new_log(home, str(policy.file) if policy.file else None, vault)
         planner = Planner(policy, home, [], self._launchers)
-        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers)
+        self.services = Services(home, planner, vault, audit, resolver, policy.conversations.max_idle_workers, home)
         try:
             self._store.sweep()
             self._sources, planner, router = self._load(policy, ())
@@ -81,7 +87,7 @@ class Live:
             audit.close()
             raise
         self.services = replace(self.services, planner=planner)
-        self._runner = LocalRunner(self.services)
+        self._runner = self._new_runner(self.services)
         self.path = CallPath(router, self._runner, audit, vault, Ledger(home))
         self.path.clock = Clock(self)
         self._watch: Watch | None = None
@@ -169,7 +175,7 @@ class Live:
         """A child that used its parent's channels would take the parent's answers. It starts its own workers."""
         self._lock, self._launchers = threading.RLock(), Launchers()
         self.services = replace(self.services, planner=Planner(self.policy, self.home, self._sources, self._launchers))
-        self.path.runner = self._runner = LocalRunner(self.services)
+        self.path.runner = self._runner = self._new_runner(self.services)
         self.path.quotas = Quotas(self.path.ledger, str(self.policy.file))
         self.path.clock = Clock(self)
         self.path.conversations.after_fork()
@@ -186,6 +192,8 @@ class Live:
         return sources, planner, Router(policy, skills)
 
     def _swap_in(self, policy: Policy, before: Router) -> None:
+        if policy.cluster != self.policy.cluster:
+            raise PolicyError(f"{policy.label}: a change to [cluster] takes a restart of the host")
         self.services.vault.learn(policy)
         self._sources, planner, router = self._load(policy, [skill.key for skill in before.skills if skill.key])
         router.add(function.under(policy) for function in self.path.application.functions.values())

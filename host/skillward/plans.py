@@ -63,22 +63,22 @@ class Launchers:
 class Planner:
     def __init__(self, policy: Policy, home: Home, sources: Sequence[Source], launcher: Launchers) -> None:
         self.launcher = launcher
-        self._policy, self._home, self._sources = policy, home, sources
+        self.policy, self._home, self._sources = policy, home, sources
         self._granter = Granter(policy, home, sources)
 
     def using(self, launcher: Launchers) -> "Planner":
-        return Planner(self._policy, self._home, self._sources, launcher)
+        return Planner(self.policy, self._home, self._sources, launcher)
 
     def machine(self) -> Machine:
         """What was probed, less what the policy's `[wall]` leaves out."""
-        found, wall = self.launcher.greeting().machine, self._policy.wall
+        found, wall = self.launcher.greeting().machine, self.policy.wall
         abi = min(found.landlock_abi, wall.landlock_abi or found.landlock_abi)
         return dataclasses.replace(found, namespaces=found.namespaces and wall.namespaces, landlock_abi=abi)
 
     @cached_property
     def discovery_rules(self) -> SkillRules:
         """Until a plugin is loaded nobody knows which table is its own, so it gets the roomiest limits."""
-        tables = [self._policy.rules(name) for name in (None, *self._policy.skills)]
+        tables = [self.policy.rules(name) for name in (None, *self.policy.skills)]
         keys = ("memory", "start_timeout", "max_threads", "max_open_files", "max_processes")
         return tables[0].model_copy(update={key: max(getattr(rules, key) for rules in tables) for key in keys})
 
@@ -87,7 +87,7 @@ class Planner:
         return [*system.libraries(), *system.importable(self.launcher.greeting())]
 
     def empty_grant(self, source: Source) -> Grant:
-        return Grant(source.title, self._policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
+        return Grant(source.title, self.policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
 
     def grant(self, key: str, rules: SkillRules, folders: Mapping[str, str]) -> Grant:
         return self._granter.grant(key, rules, folders, self.launcher.greeting())

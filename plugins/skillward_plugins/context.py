@@ -76,6 +76,9 @@ class Context:
     @property
     def state_dir(self) -> Path:
         """A folder that lasts, for this skill and this user alone. It is writable at every level."""
+        if not self._start.state:
+            fix = f"set skills.{self._start.grant.skill}.placement.stateless = false in {self._start.grant.policy}"
+            raise SkillError(f"it needs its state folder, which its node does not have: {fix}", "unavailable")
         folder = Path(self._start.state, self._call.caller.folder)
         folder.mkdir(exist_ok=True)
         return folder

@@ -6,6 +6,7 @@ from skillward.cli import (
     approving,
     audit,
     authoring,
+    cluster,
     completion,
     console,
     health,
@@ -39,7 +40,7 @@ def main(context: click.Context, path: str | None) -> None:
 for command in (
     *(running.call, serving.serve, serving.config, approving.approvals),
     *(skills.list_skills, skills.show, revising.enable, revising.disable),
-    *(policy.policy, machine.doctor, servers.mcp),
+    *(policy.policy, machine.doctor, cluster.node, servers.mcp),
     *(installing.install, installing.upgrade, installing.remove, installing.edit, installing.export),
     *(authoring.new, authoring.logs, completion.completion),
     *(audit.audit, watching.stats, watching.errors, monitor.monitor, health.health, console.console),
