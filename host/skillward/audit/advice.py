@@ -18,6 +18,7 @@ _BY_CODE = {
     "crashed": "`skillward logs {skill}` shows what the worker printed last, for the skill's author.",
     "cancelled": "The caller stopped waiting. If that happens often, `skillward stats` shows whether the tool is slow.",
     "unavailable": "`skillward health {skill}` and `skillward policy check` say what the operator must set up.",
+    "held_back": "It did not run, since a call before it in its batch had not ended. The caller can make it again.",
     "cut_off": "The host was killed, or could not write to the log. The call may have changed something: check "
     "before repeating it.",
 }
@@ -40,6 +41,8 @@ def likely_fix(record: Record) -> str:
             f"If this should be allowed, {table}.{key} needs {json.dumps(value, ensure_ascii=False)}. "
             "`skillward policy learn` offers that as a diff."
         )
+    if record.rule == "scopes":
+        return "If the refusal was right, nothing needs fixing. Otherwise the caller's `scopes` need that one."
     if record.outcome == "denied" and record.rule:
         return f"If the refusal was right, nothing needs fixing. Otherwise the operator can change {rule}."
     advice = _BY_CODE.get(record.outcome)

@@ -31,7 +31,7 @@ def barred(text: str) -> str:
 
 
 def record_line(record: "Record") -> str:
-    what = [] if record.event == "call" else [f"[{record.event}]"]
+    what = ["[replayed]"] * record.replayed if record.event == "call" else [f"[{record.event}]"]
     if record.tool:
         what.append(record.tool)
     if record.arguments is not msgspec.UNSET:
@@ -41,10 +41,13 @@ def record_line(record: "Record") -> str:
     return one_line("  ".join(field for field in (*fields, record.message) if field).rstrip())
 
 
-def _print(records: Iterable["Record"], as_json: bool, *, flush: bool = False) -> None:
+def _print(records: Iterable["Record"], as_json: bool, *, flush: bool = False) -> bool:
+    """Returns whether there were any."""
+    record = None
     for record in records:
         print(json.dumps(msgspec.to_builtins(record)) if as_json else record_line(record), flush=flush)
     sys.stdout.flush()
+    return record is not None
 
 
 @click.group(invoke_without_command=True)
@@ -68,12 +71,14 @@ def audit(where: "Filter", last: int | None, follow: bool, as_json: bool) -> Non
         history = History()
         position = history.position() if follow else None
         last = 10 if follow and last is None and not where.since else last
-        _print(history.records(where, last=last, through=inf if position is None else position), as_json)
+        found = _print(history.records(where, last=last, through=inf if position is None else position), as_json)
         if follow:
             try:
                 _print(history.follow(where, after=position), as_json, flush=True)
             except KeyboardInterrupt:
                 return
+        elif not found and not as_json:
+            say("No record matches. Names and codes must be exact, as in --outcome denied.", err=True)
 
 
 @audit.command()
