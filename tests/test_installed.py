@@ -109,7 +109,7 @@ def test_the_main_job(repository, tmp_path, way):
     installed = {row["name"] for row in json.loads(sh(UV, "pip", "list", "--python", python, "--format", "json"))}
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     wanted = {re.match(r"[\w-]+", line)[0].lower() for name, lines in extras.items() if name != "dev" for line in lines}
-    assert installed & wanted <= {"idna"}  # which httpx2 needs too
+    assert installed & wanted <= {"idna", "cryptography"}  # which the MCP SDK needs too
     sh("git", "clone", repository, tmp_path / "clone")
     (tmp_path / "policy.toml").write_text(POLICY)
     (tmp_path / "spin.py").write_text(SPIN)
