@@ -135,6 +135,10 @@ class Cell:
         if worker:
             worker.release()
 
+    @property
+    def size(self) -> int:
+        return len(self._seats) or 1
+
     def idle_since(self) -> list[float]:
         """When each idle worker was last used. A cell with none at all counts as one."""
         with self._lock:

@@ -120,6 +120,8 @@ class Planner:
         covered = {str(self._home.root)} & carve_outs.found.keys()
         shown: dict[str, Access] = {path: "read" for path in system.resolved(source.code) if within_any(path, covered)}
         inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
+        if shells:  # or bash would look its user up, through the broker, each time that it starts
+            inherited["SHELL"] = "/bin/bash"
         commits = grant.git_writable and "git" in grant.programs
         plan = Plan(
             machine=machine,

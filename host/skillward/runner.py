@@ -159,6 +159,8 @@ class LocalRunner:
     def _evict(self) -> None:
         """Past the cap, the longest idle workers stop, and so does a cell that has no other."""
         cells = list(self._cells.items())
+        if sum(cell.size for _, cell in cells) <= self.services.max_idle_workers:
+            return
         idle = [(since, key, cell) for key, cell in cells for since in cell.idle_since()]
         excess = len(idle) - self.services.max_idle_workers
         latest = {(key, cell): since for since, key, cell in heapq.nsmallest(excess, idle, key=itemgetter(0))}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from skillward.stamps import files_in, stamp
 
 _log = logging.getLogger("skillward")
-_QUIET = 30  # milliseconds with no further change, so that a file is not read in the middle of a save
+_QUIET = 60  # milliseconds with no further change, so that a file is not read in the middle of a save
 
 
 class Watch:

@@ -88,7 +88,7 @@ class Link:
             if (left := deadline - monotonic()) <= 0:
                 self._hand_over()
                 raise TimeoutError
-            if self._reading.acquire(False):
+            if not (self._sleepers and self._is_one_waking()) and self._reading.acquire(False):
                 try:
                     self._lead(exchange, deadline)
                 finally:
@@ -147,13 +147,13 @@ class Link:
         exchange.bell, self._sleepers[exchange] = bell, None
         try:
             # Looked at only now that we can be woken, so that neither an answer nor a vacancy is missed.
-            if not exchange.answers and self._reading.locked():
+            if not exchange.answers and (self._reading.locked() or self._is_one_waking()):
                 bell.acquire(timeout=min(seconds, 3600))
         finally:
             del self._sleepers[exchange]
             if self._outbox and not self._is_one_waking():
                 self._write()
-            if exchange.answers and not self._reading.locked():
+            if exchange.answers or self._is_one_waking():
                 self._hand_over()
 
     def _is_one_waking(self) -> bool:
@@ -166,10 +166,15 @@ class Link:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        for sleeper in list(self._sleepers):
-            if not sleeper.answers:
-                sleeper.wake()
-                return
+        """Wake one thread, which wakes the next: one that has its answer, or else one to read, if nobody does.
+
+        Woken all at once, they would each go to sleep again to wait for the interpreter's lock.
+        """
+        if sleepers := list(self._sleepers):
+            if answered := next(filter(_answers, sleepers), None):
+                answered.wake()
+            elif not self._reading.locked():
+                sleepers[0].wake()
 
     def _read(self) -> None:
         try:
@@ -177,6 +182,8 @@ class Link:
                 raise EOFError
             for message in self._decoder.commit(size):
                 self._deliver(message)
+            if self._sleepers:
+                self._hand_over()
         except BlockingIOError:
             pass
         except (OSError, EOFError, Violation) as fault:
@@ -191,7 +198,8 @@ class Link:
             if exchange.interim > MAX_INTERIM_RATE * (1 + monotonic() - exchange.began):
                 raise Violation("a flood of messages")
         exchange.answers.append(message)
-        exchange.wake()
+        if exchange not in self._sleepers:  # those are woken in turn
+            exchange.wake()
 
     def _write(self) -> None:
         """Send what the socket takes. Whoever finds the lock held leaves its frame to the holder."""

@@ -40,7 +40,7 @@ class Sentry:
         self.post.setblocking(False)
         self._events = select.epoll()
         self._events.register(self._desk, select.EPOLLIN)
-        self._alarms: dict[int, list[tuple[int, int]]] = {}  # each with its clocks, and what they last showed
+        self._alarms: dict[int, tuple[list[int], list[int]]] = {}  # each with its clocks, and what they last showed
         self._next_round = 0.0
 
     def stand_until(self, fd: int) -> None:
@@ -71,25 +71,25 @@ class Sentry:
             for fd in fds:
                 stack.callback(os.close, fd)
             alarm, *pidfds = fds
-            clocks = list(zip(map(clock_of, map(_pid_of, pidfds)), msgspec.msgpack.decode(message), strict=True))
+            clocks = [clock_of(_pid_of(pidfd)) for pidfd in pidfds], msgspec.msgpack.decode(message)
             self._alarms[alarm := os.dup(alarm)] = clocks
             self._events.register(alarm, select.EPOLLIN)
 
     def _go_round(self) -> None:
-        read = time.clock_gettime_ns
-        for alarm, clocks in list(self._alarms.items()):
-            try:
-                for clock, shown in clocks:
-                    if read(clock) != shown:
-                        self._ring(alarm)
-                        break
-            except OSError:  # it has ended
-                self._ring(alarm)
+        for alarm in [alarm for alarm, watched in self._alarms.items() if _has_run(*watched)]:
+            self._ring(alarm)
 
     def _ring(self, alarm: int) -> None:
         del self._alarms[alarm]
         self._events.unregister(alarm)
         os.close(alarm)
+
+
+def _has_run(clocks: list[int], shown: list[int]) -> bool:
+    try:
+        return list(map(time.clock_gettime_ns, clocks)) != shown
+    except OSError:  # one has ended
+        return True
 
 
 def _pid_of(pidfd: int) -> int:
