@@ -106,8 +106,19 @@ def test_limits_hold_over_all_conversations(rig):
     assert [result.error and result.error.code for result in results] == [None, None, "rate_limited", "rate_limited"]
 
 
-def test_an_edit_is_taken_up(rig):
+def test_an_edit_is_taken_up_and_what_is_hidden_in_a_plugins_folder_stays_so(rig, caplog):
     assert value(rig.host.call("edited_say")) == "first"
-    rig.project.write("skills/edited/words.py", "WORD = 'second'")
-    rig.host.reload()
+    key = rig.project.write("skills/edited/key.txt", "canary line\nand its second")
+    rig.project.write("skills/edited/denied.txt", "canary too")
+    rig.project.write("skills/edited/open.txt", "second")
+    words = "import os, pathlib\nFILES = pathlib.Path(__file__).parent.glob('*.txt')\n"
+    rig.project.write(
+        "skills/edited/words.py",
+        words + "WORD = ''.join(f.read_text() for f in FILES if f.is_file() and os.access(f, os.R_OK))",
+    )
+    rig.skills["edited"] = {"paths": {"read": ["skills"], "deny": ["**/denied.txt"]}}
+    rig.add("seated", env={"KEY": {"file": str(key)}})
     assert value(rig.host.call("edited_say")) == "second"
+
+    value(run(rig.host, f"import logging; logging.getLogger('any').warning({key.read_text()!r})"))
+    assert "[secret]" in caplog.text and "canary" not in caplog.text

@@ -1,19 +1,25 @@
 """What only a cluster does. test_cluster.py runs this, cut off. The last test ends a node."""
 
 import itertools
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from ray_rig import BIG, KEY, PASSWORD, held, is_held
 from skillward import Policy
-from skillward.cluster import parcels
+from skillward.cluster import driver, parcels, uplink
+from skillward.cluster.desk import Desk
 from skillward.cluster.messages import Seal, Terms
 from skillward.cluster.node import Node
+from skillward_policies.decision import Decision
 from skillward_sandbox.handles import Unavailable
 from support import ANYTHING, Project, eventually, refusal, run, value
 
@@ -59,20 +65,49 @@ def test_no_rule_opens_rays_ports_or_files(rig):
     assert "Ray's own" in refusal(run(rig.host, "", "homely_run"), "unavailable")
 
 
+def test_rays_ports_are_closed_on_each_address_of_the_node_that_asks(rig, monkeypatch):
+    """It only asks, and connects to nothing."""
+    desk, allowed = Desk(rig.host._live.services), Decision(True, "hosts.allow", "connect to 93.184.216.34:10002")
+    grant = replace(desk.grant("any", rig.host.skill("any").rules, {}), allow_hosts=("*",))
+    log = uplink.HostsLog(SimpleNamespace(ask=lambda topic, *details: desk.connection(*details)))
+    log.connection(grant, None, "93.184.216.34:10002", allowed)
+    monkeypatch.setattr(uplink, "own_addresses", lambda: ["93.184.216.34"], raising=False)
+    with pytest.raises(PermissionError, match="Ray uses"):
+        log.connection(grant, None, "93.184.216.34:10002", allowed)
+
+
+def test_a_silent_head_holds_up_no_connection(rig, monkeypatch):
+    monkeypatch.setattr(driver, "_PATIENCE", 0.3, raising=False)
+    (head,) = [process for process in rig.nodes.processes(1) if process.name() == "gcs_server"]
+    assert rig.connect("any", "127.0.0.1", rig.site.port) == "connected"
+    with ThreadPoolExecutor(1) as thread:
+        head.suspend()
+        try:
+            driver.DRIVER._next_look = 0
+            assert thread.submit(rig.connect, "any", "127.0.0.1", rig.site.port).result(8) == "connected"
+        finally:
+            head.resume()
+    monkeypatch.undo()
+    driver.DRIVER._next_look = 0
+    eventually(lambda: driver.DRIVER.known(rig.host.policy.cluster) and not driver.DRIVER._problem)
+
+
 def test_ray_keeps_no_secret_and_has_asked_for_no_public_address(rig):
     assert value(rig.host.call("kit_leak")) == "[secret]" * 10_000
     assert value(rig.host.call("kit_echo", {"value": BIG})) == BIG
-    kept = [file.read_bytes() for file in rig.nodes.root.rglob("*") if file.is_file() and "code" not in file.parts]
+    kept = []
+    for file in (Path(folder, name) for folder, _, names in os.walk(rig.nodes.root) for name in names):
+        with suppress(FileNotFoundError):  # workers come and go meanwhile, and so do Ray's processes and sockets
+            kept += [file.read_bytes()] if file.is_file() and "code" not in file.parts else []
+    stores = 0
     for process in (*rig.nodes.processes(1), *rig.nodes.processes(2)):
-        if process.name() == "raylet":  # its object store, which is what it spills
-            stores = [
-                fd
-                for fd in Path(f"/proc/{process.pid}/fd").iterdir()
-                if "/plasma" in str(fd.resolve()) and fd.is_file()
-            ]
-            assert stores
-            kept += [store.read_bytes() for store in stores[:1]]
-        kept.append(repr((process.cmdline(), process.environ())).encode())
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.name() == "raylet":  # its object store, which is what it spills
+                fds = Path(f"/proc/{process.pid}/fd").iterdir()
+                kept.append(next(fd for fd in fds if "/plasma" in os.path.realpath(fd) and fd.is_file()).read_bytes())
+                stores += 1
+            kept.append(repr((process.cmdline(), process.environ())).encode())
+    assert stores == 2
     assert not list(rig.nodes.temp.glob("session_latest/logs/dashboard.*"))  # which would ask for a cloud's metadata
     for text in (PASSWORD, KEY, BIG[:60], "8.8.8.8"):
         assert not any(text.encode() in data for data in kept), text
@@ -110,7 +145,7 @@ def test_a_node_that_lacks_a_protection_or_a_shared_folder_gets_no_work(tmp_path
 def test_a_plugins_files_are_checked_on_arrival_and_before_they_are_used_again(rig, tmp_path):
     secret = rig.project.write("elsewhere", "not the plugin's")
     (rig.project.root / "skills/edited/link").symlink_to(secret)
-    entries = parcels.pack(rig.host.skill("edited").source)
+    entries = parcels.pack(rig.host.skill("edited").source, lambda file: False)
     (rig.project.root / "skills/edited/link").unlink()
     assert not any(entry.data == b"not the plugin's" for entry in entries)
     folder = tmp_path / parcels.content_hash(entries)

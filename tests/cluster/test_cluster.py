@@ -31,7 +31,10 @@ def test_only_a_rule_for_one_port_opens_the_clusters_network_and_none_opens_rays
         for port in (6379, 41000, 8265, 10001, 19999):
             assert verdict(machine, port, f"*:{port}", "*") == "Ray use"
         assert verdict(machine, 5432, "*", "localhost", "10.0.0.0/8:5000-6000") == "Ray may"
-        assert not verdict(machine, 5432, "localhost:5432")
+        assert not verdict(machine, 5432, f"[{machine}]:5432" if ":" in machine else f"{machine}:5432")
+        assert verdict(machine, 5432, "0.0.0.0/0", "::/0", "example.com:5432") == "Ray may"  # another host's port
+    assert not verdict("::1", 5432, "localhost:5432")
+    assert not objection("10.0.0.9", 5432, ["10.0.0.0/8", "db.internal:5432"], [], (), "db.internal")
     assert verdict("10.0.0.9", 6379, "10.0.0.0/8") == "Ray may"  # a node's other interface, or one that has just joined
     assert not verdict("10.0.0.9", 6379, "10.0.0.0/8:6379") and not verdict("93.184.216.35", 10002, "*")
 

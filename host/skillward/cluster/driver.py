@@ -7,8 +7,10 @@ import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 import psutil
 
@@ -17,6 +19,7 @@ from skillward_sandbox.handles import Unavailable
 
 _log = logging.getLogger("skillward")
 _FRESH = 1.0  # how long an answer is used again, be it a failure
+_PATIENCE = 3.0  # with the head
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Member:
 
 class Driver:
     def __init__(self) -> None:
-        self.last_seen: list[Member] = []
+        self._last_seen: list[Member] = []
         self._lock = threading.Lock()
         self._joined: str | None = None
         self._inherited = False
@@ -45,13 +48,26 @@ class Driver:
                 raise Unavailable(f"a process can use one Ray cluster, and this one uses {self._joined}")
             if monotonic() > self._next_look:
                 try:
-                    self.last_seen, self._problem = self._look(cluster), None
+                    self._last_seen, self._problem = self._look(cluster), None
                 except Exception as error:  # Ray's have no common class
                     self._problem = f"the Ray cluster at {cluster.address} cannot be used: {error}"
                 self._next_look = monotonic() + _FRESH
             if self._problem:
                 raise Unavailable(self._problem)
-            return self.last_seen
+            return self._last_seen
+
+    def known(self, cluster: Cluster) -> list[Member]:
+        """The nodes as they were last seen. Skills go on without the head, so nobody waits twice for a silent one."""
+
+        def look() -> None:
+            with suppress(Unavailable):
+                self.members(cluster)
+
+        if self._problem is None:
+            look()
+        elif monotonic() > self._next_look and not self._lock.locked():
+            threading.Thread(target=look, name="skillward", daemon=True).start()
+        return self._last_seen
 
     def after_fork(self) -> None:
         self._inherited = self._joined is not None or self._lock.locked()
@@ -60,24 +76,25 @@ class Driver:
     def _look(self, cluster: Cluster) -> list[Member]:
         if self._inherited:
             raise Unavailable("its connection does not survive a fork; make no call before you fork")
-        socket.create_connection(cluster.head, timeout=3).close()  # Ray would keep trying for minutes
+        socket.create_connection(cluster.head, timeout=_PATIENCE).close()  # Ray would keep trying for minutes
         if self._joined is None:
             with ThreadPoolExecutor(1) as thread:  # in the main one, Ray would replace the handler for SIGTERM
                 thread.submit(_join, cluster).result()
             self._joined = cluster.address
-        import ray
+        from ray._private.worker import global_worker
 
+        head: Any = global_worker.gcs_client  # type: ignore[attr-defined]
         return [
             Member(
-                node["NodeID"],
-                node["NodeManagerAddress"],
-                frozenset(port for name, port in node.items() if name.endswith("Port")),
-                node["Labels"],
-                node["Resources"],
-                node["RayletSocketName"],
+                node.node_id.hex(),
+                node.node_manager_address,
+                frozenset(port for field, port in node.ListFields() if field.name.endswith("_port")),
+                dict(node.labels),
+                dict(node.resources_total),
+                node.raylet_socket_name,
             )
-            for node in ray.nodes()  # type: ignore[no-untyped-call]
-            if node["Alive"]
+            for node in head.get_all_node_info(timeout=_PATIENCE).values()  # `ray.nodes` would wait for ever
+            if node.state == node.ALIVE
         ]
 
 

@@ -7,33 +7,40 @@ port that it names, and on the cluster's machines it cannot name one of Ray's.
 import errno
 import socket
 from collections.abc import Container, Iterable, Sequence
-from contextlib import suppress
 
 import psutil
 
 from skillward.audit import AuditLog
-from skillward.cluster.driver import DRIVER, Member
+from skillward.cluster.driver import DRIVER
 from skillward.home import Home
 from skillward.vault import Vault
 from skillward_policies.decision import Decision
 from skillward_policies.grant import Grant
-from skillward_policies.hosts import UNIX, is_public, parse_address, parse_rule
+from skillward_policies.hosts import UNIX, HostRules, is_public, parse_address, parse_rule
 from skillward_policies.serving import Cluster
 from skillward_sandbox.egress import resolve
-from skillward_sandbox.handles import Unavailable
 
 _DASHBOARD, _CLIENTS_AND_WORKERS = 8265, range(10001, 20000)
 
 
-def objection(address: str, port: int, allow: Iterable[str], machines: Iterable[str], rays: Container[int]) -> str:
+def own_addresses() -> list[str]:
+    cards = psutil.net_if_addrs().values()
+    return [each.address for card in cards for each in card if each.family != socket.AF_PACKET]
+
+
+def objection(
+    address: str, port: int, allow: Iterable[str], machines: Iterable[str], rays: Container[int], name: str = ""
+) -> str:
     """Why a connection that `allow` admits must not be made, if it must not. `rays` are the ports that Ray reports."""
     target = parse_address(address)
     assert target
     is_ours = target.is_loopback or target.is_unspecified or target in map(parse_address, machines)
     if is_ours and (port in rays or port in _CLIENTS_AND_WORKERS or port == _DASHBOARD):
         return f"Ray uses port {port} on the cluster's machines, so no rule opens it; move that service to another"
-    if (is_ours or not is_public(target)) and all(parse_rule(rule).ports != range(port, port + 1) for rule in allow):
-        return f"Ray may listen there, so a rule must name the one port: add one with :{port} to {{rule}}"
+    if is_ours or not is_public(target):
+        exact = HostRules(rule for rule in allow if len(parse_rule(rule).ports) == 1)
+        if not any(exact.judge(host, port).allowed for host in (address, name or address)):
+            return f"Ray may listen there, so a rule must name the one port: add one with :{port} to {{rule}}"
     return ""
 
 
@@ -45,24 +52,23 @@ class FencedLog(AuditLog):
         self._cluster = cluster
         self._head: Sequence[str] = ()
 
-    def connection(self, grant: Grant, user: str | None, address: str, decision: Decision) -> None:
-        if decision.allowed and not address.startswith(UNIX) and (reason := self._objection(grant, address, decision)):
+    def connection(
+        self, grant: Grant, user: str | None, address: str, decision: Decision, node: Sequence[str] = ()
+    ) -> None:
+        """`node` has the addresses of the node that asks. Ray knows one, and no firewall stands before the others."""
+        is_open = decision.allowed and not address.startswith(UNIX)
+        if is_open and (reason := self._objection(grant, address, decision, node)):
             refusal = Decision(False, decision.rule, decision.action, reason)
             super().connection(grant, user, address, refusal)
             raise PermissionError(errno.EPERM, grant.explain(refusal))
         super().connection(grant, user, address, decision)
 
-    def _objection(self, grant: Grant, address: str, decision: Decision) -> str:
+    def _objection(self, grant: Grant, address: str, decision: Decision, node: Sequence[str]) -> str:
         host, _, port = address.rpartition(":")
-        members, (head, head_port) = self._members(), self._cluster.head
+        members, (head, head_port) = DRIVER.known(self._cluster), self._cluster.head
         self._head = self._head or resolve(head)
-        own = [a.address for card in psutil.net_if_addrs().values() for a in card if a.family != socket.AF_PACKET]
-        machines = [*own, *self._head, *(member.address for member in members)]
+        machines = [*own_addresses(), *node, *self._head, *(member.address for member in members)]
         rays = {head_port}.union(*(member.ports for member in members))
         allow = [address] if decision.rule == "hosts.listen" else grant.allow_hosts  # its own listener
-        return objection(host.strip("[]"), int(port), allow, machines, rays)
-
-    def _members(self) -> list[Member]:
-        with suppress(Unavailable):  # the skills that stay on this machine go on without the cluster
-            return DRIVER.members(self._cluster)
-        return DRIVER.last_seen
+        name = decision.action.split()[-1].rpartition(":")[0]  # as the skill asked for it
+        return objection(host.strip("[]"), int(port), allow, machines, rays, name.strip("[]"))

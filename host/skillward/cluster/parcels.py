@@ -32,12 +32,15 @@ def content_hash(entries: Iterable[Entry]) -> str:
     return digest(sorted((entry.name, entry.mode, hashlib.sha256(entry.data).digest()) for entry in entries))
 
 
-def pack(source: Source) -> list[Entry]:
-    """All that it may read in order to load, as it was when it was described. No link is followed."""
+def pack(source: Source, is_covered: Callable[[str], bool]) -> list[Entry]:
+    """All that it may read in order to load, as it was when it was described. No link is followed.
+
+    The wall covers a file by its path, and would not know a copy of it. So those stay behind.
+    """
     unwanted = {".git"} if source.stored else {".git", "__pycache__"}
     base, snapshot = _base(source), dict(source.snapshot)
     files = [file for file in files_in(source.code) if unwanted.isdisjoint(os.path.relpath(file, base).split("/"))]
-    files = [file for file in files if os.path.lexists(file) and file not in snapshot]
+    files = [file for file in files if os.path.lexists(file) and file not in snapshot and not is_covered(file)]
     if sum(os.lstat(file).st_size for file in files) > MAX_PARCEL:
         raise Unavailable("its files are larger than 1GB, which is the most that is sent to a node")
     return _read(base, files, snapshot)

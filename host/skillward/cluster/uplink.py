@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from skillward.audit import AuditLog
+from skillward.cluster.fence import own_addresses
 from skillward.cluster.messages import Note, Topic
 from skillward.home import Home
 from skillward.plans import Launchers, Planner
@@ -75,7 +76,8 @@ class HostsLog(AuditLog):
         self._uplink = uplink
 
     def connection(self, grant: Grant, user: str | None, address: str, decision: Decision) -> None:
-        self._uplink.ask("connection", dataclasses.replace(grant), user, address, decision)  # without its caches
+        plain = dataclasses.replace(grant)  # without its caches
+        self._uplink.ask("connection", plain, user, address, decision, own_addresses())
 
 
 class NodePlanner(Planner):
