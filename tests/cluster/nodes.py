@@ -105,6 +105,7 @@ def test_ray_keeps_no_secret_and_has_asked_for_no_public_address(rig):
             if process.name() == "raylet":  # its object store, which is what it spills
                 fds = Path(f"/proc/{process.pid}/fd").iterdir()
                 kept.append(next(fd for fd in fds if "/plasma" in os.path.realpath(fd) and fd.is_file()).read_bytes())
+                assert len(kept[-1]) - kept[-1].count(0) < 50_000  # to use it after its node's death ends the host
                 stores += 1
             kept.append(repr((process.cmdline(), process.environ())).encode())
     assert stores == 2

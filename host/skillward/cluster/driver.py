@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from skillward.cluster.starting import SETTINGS
 from skillward_policies.serving import Cluster
 from skillward_sandbox.handles import Unavailable
 
@@ -108,8 +109,8 @@ class _NoFolders(list[str]):
 def _join(cluster: Cluster) -> None:
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
         raise Unavailable("this machine is not one of its nodes; join it with `skillward node`")
-    # Without the second, a call after Ray's shutdown would start a cluster of its own.
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0")
+    # Or a call after Ray's shutdown would start a cluster of its own.
+    os.environ.update(SETTINGS, RAY_ENABLE_AUTO_CONNECT="0")
     # Ray would end the application's process when its head has been gone for a minute.
     os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(10**9))
     on_exception = sys.excepthook
