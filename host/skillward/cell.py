@@ -105,14 +105,14 @@ class Cell:
         self._starting: dict[Hashable, Future[SkillWorker]] = {}
         self._spares: deque[Worker] = deque()
         self._forks = deque([-math.inf] * _BURST, _BURST)  # when the latest were asked for
-        self._last_used = monotonic()
+        self.last_used = monotonic()
 
     def ready(self, seat: Hashable) -> SkillWorker | None:
         """The seat's worker, if a call can go to it right now."""
         with self._lock:
             if (worker := self._seats.get(seat)) is None:
                 return None
-            self._last_used = worker.last_used = monotonic()
+            self.last_used = worker.last_used = monotonic()
         return worker if worker.link.alive() else None
 
     def seat(self, seat: Hashable) -> SkillWorker:
@@ -143,7 +143,7 @@ class Cell:
         """When each idle worker was last used. A cell with none at all counts as one."""
         with self._lock:
             workers = self._seats.values()
-            return [worker.last_used for worker in workers if not worker.link.busy] if workers else [self._last_used]
+            return [worker.last_used for worker in workers if not worker.link.busy] if workers else [self.last_used]
 
     def tidy(self, idle: float) -> bool:
         """Stop the workers that have been idle for so long. Returns whether the whole cell has."""
@@ -158,7 +158,7 @@ class Cell:
             workers = [self._seats.pop(seat) for seat in seats]
             while self._spares and not self._is_busy():
                 self._spares.pop().release()
-            unused = not self._seats and not self._starting and self._last_used < limit
+            unused = not self._seats and not self._starting and self.last_used < limit
         for worker in workers:
             worker.release()
         return unused
@@ -182,7 +182,7 @@ class Cell:
         self.vacate(seat)
         worker = SkillWorker(self._fork(), self._start, self.rules.start_timeout, self._log, self._on_log)
         with self._lock:
-            self._seats[seat], self._last_used = worker, monotonic()
+            self._seats[seat], self.last_used = worker, monotonic()
         return worker
 
     def _is_busy(self) -> bool:

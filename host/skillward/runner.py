@@ -20,7 +20,7 @@ from skillward.ticket import Ticket
 from skillward.workers import DidNotStart, SkillWorker
 from skillward_sandbox.handles import Unavailable
 
-_TIDY_INTERVAL = 0.5
+_TIDY_INTERVAL, _RESTING = 0.5, 2.0  # the second once no call has come for as long
 
 # A skill's identity, its user's folder (None where all share), and what fills its paths' placeholders.
 _Key = tuple[str, str | None, tuple[str | None, ...]]
@@ -145,7 +145,8 @@ class LocalRunner:
                 self._retired.append(self._cells.pop(key))
 
     def _tidy(self) -> None:
-        while not self._closed.wait(_TIDY_INTERVAL):
+        pause = _TIDY_INTERVAL
+        while not self._closed.wait(pause):
             for cell in list(self._retired):
                 if cell.tidy(_TIDY_INTERVAL):
                     cell.close()
@@ -155,6 +156,8 @@ class LocalRunner:
                     self._retire(key, cell)
             self._evict()
             self._backoff.forget_old()
+            last = max((cell.last_used for cell in list(self._cells.values())), default=monotonic())
+            pause = _TIDY_INTERVAL if self._retired or monotonic() - last < _RESTING else _RESTING
 
     def _evict(self) -> None:
         """Past the cap, the longest idle workers stop, and so does a cell that has no other."""
