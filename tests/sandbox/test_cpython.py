@@ -37,6 +37,7 @@ def outside(module, folder):
     """With no wall, and no capabilities: root's would pass tests that are about root, and skip others."""
     (folder / "temp").mkdir()
     code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "from skillward_sandbox.kernel import drop_privileges; drop_privileges()"
         f"{SUITE.replace('MODULE', module)}import json; json.dump(result, open('results.json', 'w'))"
     )
