@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from skillward.home import digest
 from skillward.result import Refused, Result
@@ -40,7 +40,7 @@ class Order(Struct, array_like=True):
     id: int
     skill: str  # its identity
     method: str
-    arguments: bytes
+    arguments: Raw
     files: Mapping[str, tuple[str, bytes, str]] | None
     caller: Caller
     folders: dict[str, str]

@@ -94,7 +94,7 @@ class Node:
 
     def call(self, sealed: bytes) -> bytes:
         order = read_order(self._seal.decrypt(sealed))
-        job = _Job("", msgspec.Raw(order.arguments), _Visitor(order, self._open.presence), IN_THREAD)
+        job = _Job("", order.arguments, _Visitor(order, self._open.presence), IN_THREAD)
         job.id, job.files, job.call_back = order.id, order.files, partial(_call_back, self._uplink)  # type: ignore[assignment]
         if order.wants_progress:
             job.on_progress = partial(self._note, order.id, "progress")

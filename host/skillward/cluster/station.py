@@ -12,8 +12,8 @@ from time import monotonic
 from typing import Any
 
 import ray
-from msgspec import msgpack
-from ray.exceptions import RayActorError, RayError
+from msgspec import Raw, msgpack
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from skillward.cluster.desk import Desk
@@ -32,6 +32,7 @@ _SILENCE = 20.0  # ten heartbeats
 _PROOF = 120.0
 _SLACK = 60.0  # the node keeps a call's timeout. This is for the wait in its queue, and for the plugin's journey
 _STOPPING = 5.0
+_MOMENT = 0.005  # for which a call's first note may be kept waiting
 _AFTER_LOSS, _AFTER_REFUSAL = 2.0, 60.0  # until it is tried again
 # Ray must never make a call twice. A new actor has proved nothing, so we ask for that one ourselves.
 _ONCE = {"num_returns": 1, "max_task_retries": 0, "enable_task_events": False}
@@ -56,20 +57,21 @@ class Station:
 
     async def call(self, route: Route, ticket: Ticket, arguments: bytes) -> Result:
         id, party, (post, take) = next(self._ids), ticket.party, ticket.waiting.mailbox()
-        about = route.skill.identity, route.tool.method, arguments, ticket.files, party.caller, party.folders
+        about = route.skill.identity, route.tool.method, Raw(arguments), ticket.files, party.caller, party.folders
         sealed = self._seal.encrypt(msgpack.encode(Order(id, *about, bool(ticket.on_progress))))
         deadline = monotonic() + route.start_timeout + route.tool.timeout + _SLACK
         self._calls[id] = post, route
         try:
             if self.problem:
                 raise Unavailable(f"its node {self.member.address} {self.problem}; call it again")
-            # What `remote` and `future` come to, without layers that cost a twentieth of a call.
+            # What `remote` comes to, without layers that cost a twentieth of a call.
             reference = self._actor._actor_method_call("call", [sealed], **_ONCE)
-            reference._on_completed(post)
             ticket.stop = partial(self._request, "stop", id)
             if ticket.cancelled:
                 ticket.cancel()
             try:
+                if ticket.waiting.on_loop or not _came_at_once(reference, post):
+                    reference._on_completed(post)
                 outcome = await self._follow(ticket, take, deadline)
             except BaseException:
                 await ticket.waiting.block(ticket.stop)
@@ -221,6 +223,17 @@ class Station:
 
 
 _UNATTENDED = failed("cancelled", "its caller no longer waits")
+
+
+def _came_at_once(reference: Any, post: Callable[[Any], None]) -> bool:
+    """A quick tool's answer is fetched by its caller, which spares a turn in a thread of Ray's."""
+    try:
+        post(ray.get(reference, timeout=_MOMENT))
+    except GetTimeoutError:
+        return False
+    except RayError as error:
+        post(error)
+    return True
 
 
 @contextmanager
