@@ -28,7 +28,9 @@ from skillward_policies.model import Policy
 from skillward_sandbox.handles import Unavailable
 
 AT_ONCE = 256  # calls, each in a thread of Ray's. More wait their turn
-GROUPS = {"control": 32, "uplink": 4}  # threads of their own, which no number of calls can hold up
+# Threads of their own. No number of calls can hold up the first two groups. The last takes each call that it is free
+# for, since Ray uses the other threads in turn, and so finds each of them cold.
+GROUPS = {"control": 32, "uplink": 4, "first": 1}
 _REMEMBERED = 4096  # orders that were stopped while they were not here
 
 _control, _uplink = ray.method(concurrency_group="control"), ray.method(concurrency_group="uplink")

@@ -13,9 +13,10 @@ from typing import Any
 
 import ray
 from msgspec import Raw, msgpack
-from ray.exceptions import GetTimeoutError, RayActorError, RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from skillward.cluster import direct
 from skillward.cluster.desk import Desk
 from skillward.cluster.driver import Member
 from skillward.cluster.messages import Note, Order, Outcome, Seal, Terms, build, read_outcome
@@ -32,10 +33,8 @@ _SILENCE = 20.0  # ten heartbeats
 _PROOF = 120.0
 _SLACK = 60.0  # the node keeps a call's timeout. This is for the wait in its queue, and for the plugin's journey
 _STOPPING = 5.0
-_MOMENT = 0.005  # for which a call's first note may be kept waiting
 _AFTER_LOSS, _AFTER_REFUSAL = 2.0, 60.0  # until it is tried again
-# Ray must never make a call twice. A new actor has proved nothing, so we ask for that one ourselves.
-_ONCE = {"num_returns": 1, "max_task_retries": 0, "enable_task_events": False}
+# A new actor has proved nothing, so we ask for that one ourselves.
 _Actor: Any = ray.remote(max_restarts=0, max_task_retries=0, concurrency_groups=GROUPS)(Node)  # type: ignore[call-overload]
 
 
@@ -49,6 +48,7 @@ class Station:
         self.member, self._desk, self._changed = member, desk, changed
         self._seal, self._ids, self._pid = Seal(), count(), os.getpid()
         self._calls: dict[int, tuple[Callable[[Any], None], Route]] = {}
+        self._first_thread = threading.Lock()  # held while that thread of the node's has a call
         threading.Thread(target=self._serve, args=[resources], name="skillward", daemon=True).start()
 
     @property
@@ -61,23 +61,26 @@ class Station:
         sealed = self._seal.encrypt(msgpack.encode(Order(id, *about, bool(ticket.on_progress))))
         deadline = monotonic() + route.start_timeout + route.tool.timeout + _SLACK
         self._calls[id] = post, route
+        reference, outcome, is_first = None, None, self._first_thread.acquire(False)
         try:
             if self.problem:
                 raise Unavailable(f"its node {self.member.address} {self.problem}; call it again")
-            # What `remote` comes to, without layers that cost a twentieth of a call.
-            reference = self._actor._actor_method_call("call", [sealed], **_ONCE)
+            reference = direct.submit(self._actor, sealed, b"first" if is_first else b"")
             ticket.stop = partial(self._request, "stop", id)
             if ticket.cancelled:
                 ticket.cancel()
             try:
-                if ticket.waiting.on_loop or not _came_at_once(reference, post):
-                    reference._on_completed(post)
+                direct.deliver(reference, post, may_block=not ticket.waiting.on_loop)
                 outcome = await self._follow(ticket, take, deadline)
             except BaseException:
                 await ticket.waiting.block(ticket.stop)
                 raise
         finally:
             del self._calls[id]
+            if is_first and reference and not outcome:  # it may still be at work
+                reference._on_completed(lambda _: self._first_thread.release())
+            elif is_first:
+                self._first_thread.release()
         if outcome is None:  # a result, and not `Unavailable`, since the tool may have begun
             await ticket.waiting.block(ticket.stop)
             lost = f"its node {self.member.address} {self.problem or 'gave no answer'}"
@@ -177,7 +180,7 @@ class Station:
             num_gpus=resources.get("GPU"),
             memory=resources.get("memory"),
             resources={name: amount for name, amount in resources.items() if name not in ("CPU", "GPU", "memory")},
-            max_concurrency=AT_ONCE,
+            max_concurrency=AT_ONCE - GROUPS["first"],
             enable_task_events=False,
         ).remote()
         if self.problem:  # closed meanwhile
@@ -223,17 +226,6 @@ class Station:
 
 
 _UNATTENDED = failed("cancelled", "its caller no longer waits")
-
-
-def _came_at_once(reference: Any, post: Callable[[Any], None]) -> bool:
-    """A quick tool's answer is fetched by its caller, which spares a turn in a thread of Ray's."""
-    try:
-        post(ray.get(reference, timeout=_MOMENT))
-    except GetTimeoutError:
-        return False
-    except RayError as error:
-        post(error)
-    return True
 
 
 @contextmanager
