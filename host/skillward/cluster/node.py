@@ -26,11 +26,13 @@ from skillward.ticket import Ticket
 from skillward.waiting import IN_THREAD, finish
 from skillward_policies.model import Policy
 from skillward_sandbox.handles import Unavailable
+from skillward_sandbox.kernel import libc
 
 AT_ONCE = 256  # calls, each in a thread of Ray's. More wait their turn
 # Threads of their own. No number of calls can hold up the first two groups. The last takes each call that it is free
 # for, since Ray uses the other threads in turn, and so finds each of them cold.
 GROUPS = {"control": 32, "uplink": 4, "first": 1}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _REMEMBERED = 4096  # orders that were stopped while they were not here
 
 _control, _uplink = ray.method(concurrency_group="control"), ray.method(concurrency_group="uplink")
@@ -61,6 +63,8 @@ class Node:
     _runner: LocalRunner
 
     def __init__(self) -> None:
+        for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):  # or each copy of a large value gets new pages
+            libc.mallopt(threshold, 1 << 25)
         self._seal, self._uplink, self._launchers = Seal(), Uplink(), Launchers()
         self._routes: dict[tuple[str, str], Route] = {}
         self._jobs: dict[int, _Job] = {}
