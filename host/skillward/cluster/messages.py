@@ -97,7 +97,7 @@ class Seal:
         nonce = next(self._nonces).to_bytes(12)
         return nonce + self._cipher.encrypt(nonce, data, None)
 
-    def decrypt(self, sealed: bytes) -> bytes:
+    def decrypt(self, sealed: bytes | memoryview) -> bytes:
         return self._cipher.decrypt(sealed[:12], memoryview(sealed)[12:], None)
 
     def close(self, message: object) -> bytes:

@@ -70,8 +70,12 @@ class Station:
             if ticket.cancelled:
                 ticket.cancel()
             try:
-                direct.deliver(reference, post, may_block=not ticket.waiting.on_loop)
-                outcome = await self._follow(ticket, take, deadline)
+                if not ticket.waiting.on_loop and (answer := direct.fetch(reference)):
+                    outcome = read_outcome(self._seal.decrypt(answer))
+                else:
+                    reference._on_completed(post)
+                if outcome is None or outcome.notes:
+                    outcome = await self._follow(ticket, take, deadline, outcome)
             except BaseException:
                 await ticket.waiting.block(ticket.stop)
                 raise
@@ -118,9 +122,10 @@ class Station:
                 with suppress(RayError):
                     ray.kill(self._actor)
 
-    async def _follow(self, ticket: Ticket, take: Callable[[float], Any], deadline: float) -> Outcome | None:
+    async def _follow(
+        self, ticket: Ticket, take: Callable[[float], Any], deadline: float, outcome: Outcome | None
+    ) -> Outcome | None:
         """Attend to a call's notes, in its caller's own thread or task. They and the outcome come by separate ways."""
-        outcome: Outcome | None = None
         notes = 0
         while outcome is None or notes < outcome.notes:
             try:
