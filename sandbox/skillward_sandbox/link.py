@@ -4,7 +4,8 @@ There is no reader thread, because handing a reply to another thread would cost 
 One waiting thread at a time reads for all who wait; an event loop reads when no thread does.
 
 The worker is hostile. Each message must answer an open request, nothing here ever blocks on the
-socket, and after any fault the link stays dead.
+socket, and after any fault the link stays dead. An exception from a signal's handler is a fault too,
+wherever it may have come between a system call and its bookkeeping: bytes would be lost, or sent twice.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ from skillward_sandbox.waiters import Exchange, LoopWatch
 MAX_INTERIM_RATE = 100  # messages a second, for one request, before its final answer
 _answers = attrgetter("answers")
 _LONGEST_TURN = 0.001  # for which one task may get its answers without letting its loop run
+_PATIENCE = 0.5  # for a lock that is let go at once, unless a signal's handler has come between
 
 
 class Link:
@@ -56,23 +58,23 @@ class Link:
 
     def alive(self) -> bool:
         """Also notices a worker that died, or spoke, while nobody was listening."""
-        if not self._open and self._reading.acquire(False):
-            try:
-                if self.fault is None and self._readable.poll(0):
-                    self._read()
-            finally:
-                self._stop_reading()
+        if not self._open:
+            self._glance()
         return self.fault is None
 
     def request(self, id: int, frame: bytearray, loop: asyncio.AbstractEventLoop | None = None) -> Exchange:
         exchange = self._open[id] = Exchange()
-        self._outbox.append(frame)
-        if not (loop and len(self._open) > 1 and (watch := self._loops.get(loop))):
-            if not (self._sleepers and self._is_one_waking()):
-                self._write()
-        elif not watch.will_write:  # the loop's other tasks may add theirs, and one write then takes all
-            watch.will_write = True
-            loop.call_soon(self._write_for, watch)
+        try:
+            self._outbox.append(frame)
+            if not (loop and len(self._open) > 1 and (watch := self._loops.get(loop))):
+                if not (self._sleepers and self._is_one_waking()):
+                    self._write()
+            elif not watch.will_write:  # the loop's other tasks may add theirs, and one write then takes all
+                watch.will_write = True
+                loop.call_soon(self._write_for, watch)
+        except BaseException:  # or it would run later, with nobody to keep its time
+            self._fail(InterruptedError())
+            raise
         if self.fault is not None:
             exchange.answers.append(None)
         return exchange
@@ -86,8 +88,9 @@ class Link:
         """The next answer, or None if the link is dead. Raises TimeoutError at the deadline."""
         while not exchange.answers:
             if (left := deadline - monotonic()) <= 0:
+                self._glance()  # the caller may have been busy while the answer came
                 self._hand_over()
-                raise TimeoutError
+                break
             if not (self._sleepers and self._is_one_waking()) and self._reading.acquire(False):
                 try:
                     self._lead(exchange, deadline)
@@ -97,7 +100,7 @@ class Link:
                 self._push(min(left, 0.01))
             else:
                 self._follow(exchange, left)
-        return exchange.answers.popleft()
+        return exchange.take(deadline)
 
     async def areceive(self, exchange: Exchange, deadline: float) -> Message | None:
         """As `receive`, on the running loop."""
@@ -110,11 +113,12 @@ class Link:
         loop = asyncio.get_running_loop()
         while not exchange.answers:
             if monotonic() >= deadline:
-                raise TimeoutError
+                self._glance()
+                break
             watch = self._loops.get(loop) or self._attach(loop)
+            future = exchange.future = loop.create_future()  # first, so that nothing is missed that comes after a look
             if watch and self._congested:
                 loop.add_writer(watch, self._on_writable, loop, watch)
-            future = exchange.future = loop.create_future()
             if watch and not exchange.answers:
                 watch.wake_by(deadline, loop)
                 watch.waiting.add(future)
@@ -123,19 +127,35 @@ class Link:
                 finally:
                     watch.waiting.discard(future)
                     exchange.future, self._yielded = None, monotonic()
-        return exchange.answers.popleft()
+        return exchange.take(deadline)
 
     def close(self) -> None:
         self._fail(EOFError())
-        with self._reading, self._writing:
+        held = [lock for lock in (self._reading, self._writing) if lock.acquire(timeout=_PATIENCE)]
+        if len(held) == 2:  # or else its descriptor may be in use, and is left to the collector
             self._channel.close()
+        for lock in held:
+            lock.release()
         self._drop_closed_loops()
+
+    def _glance(self) -> None:
+        """Read what is there, unless another is reading."""
+        try:
+            if self._reading.acquire(False):
+                try:
+                    if self.fault is None and self._readable.poll(0):
+                        self._read()
+                finally:
+                    self._stop_reading()
+        except BaseException:  # it may have left the lock held
+            self._fail(InterruptedError())
+            raise
 
     def _lead(self, exchange: Exchange, deadline: float) -> None:
         while not exchange.answers and (left := deadline - monotonic()) > 0:
             if self.fault is not None:
                 exchange.answers.append(None)
-            elif self._congested:
+            elif self._outbox:  # whoever is to write it may find the socket full, and cannot wake us from `poll`
                 self._push(left, select.POLLIN)
                 self._read()
             elif (len(self._open) == 1 and self._spinner.spin()) or self._readable.poll(min(left, 3600) * 1000):
@@ -146,8 +166,8 @@ class Link:
         bell.acquire()
         exchange.bell, self._sleepers[exchange] = bell, None
         try:
-            # Looked at only now that we can be woken, so that neither an answer nor a vacancy is missed.
-            if not exchange.answers and (self._reading.locked() or self._is_one_waking()):
+            # Looked at only now that we can be woken, so that no answer, congestion or vacancy is missed.
+            if not (exchange.answers or self._congested) and (self._reading.locked() or self._is_one_waking()):
                 bell.acquire(timeout=min(seconds, 3600))
         finally:
             del self._sleepers[exchange]
@@ -188,6 +208,9 @@ class Link:
             pass
         except (OSError, EOFError, Violation) as fault:
             self._fail(fault)
+        except BaseException:
+            self._fail(InterruptedError())
+            raise
 
     def _deliver(self, message: Message) -> None:
         exchange = self._open.pop(message.id, None) if message.final else self._open.get(message.id)
@@ -221,9 +244,14 @@ class Link:
                     for exchange in list(self._open.values()):  # its owner may be asleep, and must push
                         exchange.wake()
                 return
-            except OSError:
-                outbox.clear()  # the reader meets the end of the channel, after any answers still in it
+            except OSError as fault:
+                outbox.clear()
                 self._congested = False
+                if not isinstance(fault, ConnectionError):  # which the reader meets, after any answers still to read
+                    self._fail(fault)
+            except BaseException:
+                self._fail(InterruptedError())
+                raise
             finally:
                 self._writing.release()
 

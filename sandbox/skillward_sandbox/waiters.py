@@ -23,6 +23,13 @@ class Exchange:
         self.bell: threading.Lock | None = None
         self.future: asyncio.Future[None] | None = None
 
+    def take(self, deadline: float) -> Message | None:
+        """The next answer. Past the deadline there is none unless the last has come, however many wait before it."""
+        answers = self.answers
+        if not answers or ((last := answers[-1]) is not None and not last.final and monotonic() >= deadline):
+            raise TimeoutError
+        return answers.popleft()
+
     def wake(self) -> None:
         if (future := self.future) is not None:
             loop = future.get_loop()
