@@ -1,5 +1,6 @@
 """Sampling a group of processes against the limits that no rlimit can hold for a tree, or for root."""
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from itertools import islice
 import psutil
 
 from skillward_policies.grant import Limits
-from skillward_sandbox.tree import own_writes
+from skillward_sandbox.tree import children, own_writes
 
 INTERVAL = 0.05
 
@@ -23,10 +24,15 @@ class Meter:
         self._left = dict(self._allowance)
         self._totals = dict.fromkeys(self._allowance, 0.0)
         self.clocks: dict[int, int | None] = {}
+        self._children: list[int] = []
 
     def idle(self) -> bool:
-        """Whether no process has run since the last sample, in which case nothing can have changed."""
-        return bool(self.clocks) and all(_cpu_clock(pid) == then for pid, then in self.clocks.items())
+        """Whether no process has run or joined since the last sample, in which case nothing can have changed."""
+        return (
+            bool(self.clocks)
+            and all(_cpu_clock(pid) == then for pid, then in self.clocks.items())
+            and self._children_now() == self._children
+        )
 
     def sample(self, group: Iterable[int], calls: int, guests: int = 0) -> str | None:
         """The policy key of a limit that `group` has passed. `calls` began since the last sample.
@@ -34,7 +40,7 @@ class Meter:
         It may hold so many `guests` beyond its own processes.
         """
         limits = self._limits
-        before = {pid: _cpu_clock(pid) for pid in self.clocks}
+        before, self._children = {pid: _cpu_clock(pid) for pid in self.clocks}, self._children_now()
         pids = list(islice(group, limits.max_processes + guests + 1))
         if len(pids) > limits.max_processes + guests:
             return "max_processes"
@@ -60,6 +66,10 @@ class Meter:
             self._left[key] = min(left, allowance)
         self._totals = totals
         return None
+
+    def _children_now(self) -> list[int]:
+        """A template can fork a worker that keeps no orphans. They fall to it or to the warden, and neither runs."""
+        return children(self._template) + children(os.getpid()) if self._template else []
 
 
 def clock_of(pid: int) -> int:

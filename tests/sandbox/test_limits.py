@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from support import eventually, refusal, run, value, working_in
+from support import ANYTHING, eventually, refusal, run, value, working_in
 
 DETACH = """
 import os, time
@@ -94,6 +94,23 @@ def test_memory_is_counted_after_the_first_thread_has_left(walled):
         ctypes.CDLL(None).pthread_exit(None)
     """
     assert "memory" in refusal(run(walled.anything(memory="60MB"), hide), "limit_exceeded")
+
+
+def test_an_orphan_is_limited_although_its_worker_disowns_it(walled):
+    disown = "import skillward_sandbox.wall as wall; wall.adopt_orphans = lambda: None"
+    walled.write("skills/any_plugin.py", ANYTHING.replace("NAME", "any") + disown)
+    stray = """
+        import os, time
+        time.sleep(0.2)  # until the template's clock has stood still
+        if not os.fork():
+            if not os.fork():
+                time.sleep(0.1)
+                held = b"x" * 100_000_000
+                time.sleep(5)
+            os._exit(0)
+        time.sleep(5)
+    """
+    assert "memory" in refusal(run(walled.host({"any": {"memory": "60MB"}}), stray), "limit_exceeded")
 
 
 def test_what_a_template_starts_is_limited_too(walled):
