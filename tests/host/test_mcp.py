@@ -146,9 +146,10 @@ def test_the_short_way_answers_as_the_sdk_does(project, server, version):
         for call in calls:
             by_the_sdk = ask(*call, unknown=1)
             assert "result" in by_the_sdk and ask(*call) == by_the_sdk
+        assert ask("demo_echo", {"text": json.loads("[" * 250 + "]" * 250)})["error"]["message"] == "Parse error"
         send(id=2, method="tools/call", params={"name": "demo_slow", "arguments": {"seconds": 20}, "_meta": meta})
         assert "result" in ask("nope", {})
-        send(method="notifications/cancelled", params={"requestId": 2})
+        send(method="notifications/cancelled", params={"requestId": 2 if meta else "2"})
         eventually(lambda: project.audit()[-1]["outcome"] == "cancelled")
         send(id=3, method="tools/call", params={"name": "demo_slow", "arguments": {"seconds": 0.1}, "_meta": meta})
         assert json.loads(process.communicate()[0])["id"] == 3

@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
+from mcp.shared.dispatcher import coerce_request_id
 from mcp_types import INTERNAL_ERROR, SERVER_INFO_META_KEY
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic_core import from_json
 
 from skillward import telemetry
 from skillward.conversation import Conversation
@@ -32,6 +34,7 @@ class _Call(msgspec.Struct, forbid_unknown_fields=True):
     params: _Params
 
 
+_DEEP = 100
 _log = logging.getLogger("skillward")
 _decode, _encode = msgspec.json.Decoder(_Call).decode, msgspec.json.Encoder().encode
 
@@ -48,20 +51,18 @@ class Shortcut:
             return False
         try:
             call = _decode(line)
+            if len(line) > _DEEP and line.count(b"[") + line.count(b"{") > _DEEP:
+                from_json(line)  # the SDK's parser, for its limit on nesting
         except (ValueError, RecursionError):
             return False
-        params, (meta, version) = call.params, accepted
-        if (
-            params.meta != meta
-            or call.id in self.running
-            or self._chat.may_need_approval(params.name, params.arguments)
-        ):
+        id, params, (meta, version) = coerce_request_id(call.id), call.params, accepted
+        if params.meta != meta or id in self.running or self._chat.may_need_approval(params.name, params.arguments):
             return False
-        self.running[call.id] = asyncio.create_task(self._answer(call, version in MODERN_PROTOCOL_VERSIONS))
+        self.running[id] = asyncio.create_task(self._answer(call, version in MODERN_PROTOCOL_VERSIONS))
         return True
 
-    def cancel(self, id: object) -> None:
-        if task := self.running.pop(id, None):
+    def cancel(self, id: int | str) -> None:
+        if task := self.running.pop(coerce_request_id(id), None):
             task.cancel()
 
     async def _answer(self, call: _Call, is_modern: bool) -> None:
@@ -78,5 +79,5 @@ class Shortcut:
             line = _encode(
                 {"jsonrpc": "2.0", "id": call.id, "error": {"code": INTERNAL_ERROR, "message": "Internal error"}}
             )
-        self.running.pop(call.id, None)  # past cancelling
+        self.running.pop(coerce_request_id(call.id), None)  # past cancelling
         self._write(line + b"\n")

@@ -98,7 +98,9 @@ class _Pipes:
             message = _envelope(text)
             if message.method not in (None, "subscriptions/listen") and message.id is not None:
                 self._unanswered[str(message.id)] += 1
-            elif message.method == "notifications/cancelled" and message.params:
+            elif (
+                message.method == "notifications/cancelled" and message.params and message.params.request_id is not None
+            ):
                 self._shortcut.cancel(message.params.request_id)
                 self._settle(message.params.request_id)
             yield text
@@ -132,9 +134,12 @@ async def _lines() -> AsyncIterator[bytes]:
     except PermissionError:  # a file, which is always ready
         watched = False
     while True:
+        has_waited = False
         while watched and not select.select([0], [], [], 0)[0]:
             ready.clear()
-            await ready.wait()
+            has_waited = await ready.wait()
+        if not has_waited:  # input that never pauses must not hold up the calls that it has begun
+            await asyncio.sleep(0)
         chunk = os.read(0, 1 << 20 if pending else 1 << 16)
         *ends, rest = _split(chunk or b"\n")
         for end in ends:
