@@ -1,7 +1,11 @@
 """Two steps of the call path that few calls need: taking a receipt, and getting approval. Each raises `Refused`."""
 
+import asyncio
 import copy
+import inspect
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -53,10 +57,12 @@ async def approve(path: "CallPath", ticket: Ticket, route: Route) -> None:
     try:
         ticket.arguments = copy.deepcopy(ticket.arguments)  # which nobody else can change any more
         approval = Approval(ticket.name, copy.deepcopy(ticket.arguments), user, party.caller.conversation)
-        answer = LATER if approver is LATER else await waiting.ask(partial(approver, approval))
+        answer = LATER if approver is LATER else await _ask(ticket, partial(approver, approval))
     except Exception:
         _log.exception("asking for approval of %s failed", ticket.name)
         raise Refused(_not_approved(route, "asking for it failed")) from None
+    if ticket.cancelled:
+        raise Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
     if answer is LATER:
         ticket.arguments, ticket.claim = frozen(ticket.arguments), ticket.claim or path.receipts.claim()
         assert ticket.claim
@@ -70,6 +76,37 @@ async def approve(path: "CallPath", ticket: Ticket, route: Route) -> None:
     if (now := path.router.route(ticket)) is None or now.skill.identity != route.skill.identity:
         raise Refused(_not_approved(route, _CHANGED))
     ticket.approved = True
+
+
+async def _ask(ticket: Ticket, question: Callable[[], object]) -> object:
+    """Cancelling ends the wait, except for an approver that blocks the caller's own thread."""
+    if ticket.cancelled:
+        return None
+    if ticket.waiting.on_loop:
+        return await _unless_cancelled(ticket, ticket.waiting.ask(question))
+    if inspect.isawaitable(answer := question()):
+        return await ticket.waiting.ask(partial(_unless_cancelled, ticket, answer))
+    return answer
+
+
+async def _unless_cancelled(ticket: Ticket, answer: Awaitable[object]) -> object:
+    asking, caller = asyncio.ensure_future(answer), asyncio.current_task()
+
+    def stop() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            asking.get_loop().call_soon_threadsafe(asking.cancel)
+
+    ticket.stop = stop
+    try:
+        if ticket.cancelled:
+            stop()
+        return await asking
+    except asyncio.CancelledError:
+        if not ticket.cancelled or (caller and caller.cancelling()):
+            raise
+        return None
+    finally:
+        ticket.stop = None
 
 
 def frozen(arguments: object) -> Any:

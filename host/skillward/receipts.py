@@ -6,14 +6,12 @@ if they die. So one that is `started`, and whose lock is free, was cut off.
 
 import dataclasses
 import hashlib
-import os
 import secrets
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import msgspec
 
@@ -21,6 +19,7 @@ from skillward import wire
 from skillward.approvals import Approval
 from skillward.home import digest
 from skillward.ledger import Ledger
+from skillward.locks import FileLock
 from skillward.party import Identity, Party
 from skillward.result import Error, Result, failed
 from skillward.ticket import Ticket
@@ -95,22 +94,14 @@ class Receipts:
 
     def claim(self, id: str | None = None) -> "Claim | None":
         """None while another holds it."""
-        import fcntl  # which Windows lacks, where a policy can still be checked
-
         id = id or secrets.token_hex(16)
-        path = self.ledger.home.folder("locks") / id
-        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        if (held := FileLock.take(self.ledger.home.folder("locks") / id)) is None:
+            return None
         try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(fd).st_nlink:  # else its last holder removed it just now
-                return Claim(self, id, next(iter(self._select("id = ?", id)), None), path, fd)
-        except BlockingIOError:
-            pass
+            return Claim(self, id, next(iter(self._select("id = ?", id)), None), held)
         except BaseException:
-            os.close(fd)
+            held.release()
             raise
-        os.close(fd)
-        return None
 
     def _select(self, condition: str, *parameters: object) -> list[Receipt]:
         rows = self.ledger.read(f"SELECT * FROM receipts WHERE expires > ? AND {condition}", time.time(), *parameters)
@@ -137,10 +128,10 @@ def _place(party: Party) -> str:
 class Claim:
     """The sole right to move one receipt on. `found` is that receipt as it was."""
 
-    def __init__(self, receipts: Receipts, id: str, found: Receipt | None, path: Path, fd: int) -> None:
+    def __init__(self, receipts: Receipts, id: str, found: Receipt | None, held: FileLock) -> None:
         self.id, self.found = id, found
-        self._ledger, self._rules, self._path = receipts.ledger, receipts.rules(), path
-        self._fd: int | None = fd
+        self._ledger, self._rules = receipts.ledger, receipts.rules()
+        self._held: FileLock | None = held
         self._lock = threading.Lock()  # a cancelled caller may let go while its thread is about to write
 
     def defer(self, ticket: Ticket) -> Result:
@@ -191,15 +182,14 @@ class Claim:
 
     def release(self) -> None:
         with self._lock:
-            if self._fd is not None:
-                self._path.unlink(missing_ok=True)
-                os.close(self._fd)
-            self._fd = None
+            if self._held:
+                self._held.release()
+            self._held = None
 
     @contextmanager
     def _change(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            if self._fd is None:
+            if self._held is None:
                 raise OSError("its caller has gone")
             with self._ledger.change(durable=durable) as ledger:
                 yield ledger

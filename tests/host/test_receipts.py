@@ -4,6 +4,7 @@ import asyncio
 import functools
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -90,6 +91,37 @@ def test_a_call_that_never_began_does_not_use_up_its_key(project, start):
     refusal(start(config={"wrong": 1}).call("tally_add", idempotency_key="k"), "unavailable")
     refusal(start(approve=True).call("tally_add", idempotency_key="k"), "denied")
     assert value(start().call("tally_add", idempotency_key="k")) == ["x", 0]
+
+
+def test_calls_at_once_are_counted_across_processes_and_a_killed_one_leaves_no_count(project, start):
+    host = start(max_concurrent=1, rate_limit="2/hour")
+    with elsewhere(project, "host.call('tally_add', {'hold': True})") as process:
+        eventually(lambda: tally(project))
+        refused = host.call("tally_add")
+        process.kill()
+    assert "max_concurrent" in refusal(refused, "rate_limited")
+    value(host.call("tally_add"))
+    assert "rate_limit in" in refusal(host.call("tally_add"), "rate_limited")
+    assert not list(project.home.glob("locks/*"))
+
+
+def test_cancelling_ends_the_wait_for_an_approver(project, start):
+    chat, over = start(approve=True).conversation(), threading.Event()
+
+    async def undecided(approval):
+        chat.cancel()
+        await asyncio.Event().wait()
+
+    def blocks(approval):
+        chat.cancel()
+        assert over.wait(20)
+
+    refusal(chat.call("tally_add", approve=undecided), "cancelled")
+    for approver in (undecided, blocks):
+        refusal(asyncio.run(asyncio.wait_for(chat.acall("tally_add", approve=approver), 10)), "cancelled")
+    over.set()
+    refusal(chat.call("tally_add", approve=lambda approval: chat.cancel() or LATER), "cancelled")
+    assert not tally(project) and not chat.approvals()
 
 
 def test_an_approval_waits_and_runs_those_arguments_once_from_any_process(project, start):
