@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import landlockpy
 from landlockpy import AccessFS as Right
 
+from skillward_policies.paths import within
 from skillward_sandbox.kernel import checked, libc, open_exact, syscall
 from skillward_sandbox.plan import Plan
 
@@ -27,7 +28,6 @@ _FOR_FILES = Right.READ_FILE | Right.WRITE_FILE | Right.TRUNCATE | Right.EXECUTE
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _PATH_BENEATH = 444, 445, 446, 1  # the same on x86-64 and arm64
 _HANDLED, _RULE = struct.Struct("=QQQ"), struct.Struct("=Qi")
-_WRITABLE = int(_WRITE)
 
 Rule = tuple[str, int]
 
@@ -37,13 +37,12 @@ def abi_version() -> int:
 
 
 class Layer:
-    """It denies every right that the ABI knows, except the plan's. It is worked out once, for every fork to add."""
+    """It denies every right that the ABI knows, except the plan's."""
 
     def __init__(self, plan: Plan, *, read: list[str], write: list[str]) -> None:
-        abi = plan.machine.landlock_abi
-        self._handled = _HANDLED.pack(
-            landlockpy.fs_for_abi(abi), landlockpy.net_for_abi(abi), landlockpy.scope_for_abi(abi)
-        )
+        abi, self._temp = plan.machine.landlock_abi, plan.temp
+        self._all = int(landlockpy.fs_for_abi(abi))
+        self._handled = _HANDLED.pack(self._all, landlockpy.net_for_abi(abi), landlockpy.scope_for_abi(abi))
         self._rules = [
             *_rules(plan.read + read, _READ),
             *_rules(plan.write + write, _WRITE),
@@ -52,10 +51,27 @@ class Layer:
             *_rules([*plan.listable, "/proc"], Right.READ_DIR),
             *_rules(_DEVICES, Right.READ_FILE | Right.WRITE_FILE),
         ]
+        self._inner = list(dict.fromkeys(map(self._widest, self._rules)))
 
-    def add(self, temp: str) -> None:
-        """With this folder writable too. A link that was swapped in stops it."""
-        _restrict(self._handled, [*self._rules, (temp, _WRITABLE)])
+    def add(self) -> None:
+        """The boundary. A link that was swapped in stops it."""
+        _restrict(self._handled, [*self._rules, (self._temp, int(_WRITE))])
+
+    def add_inner(self, own: str) -> None:
+        """Within the boundary, close all of the temp folder but `own`. An access must pass both layers."""
+        _restrict(self._handled, [*self._inner, (own, self._all)])
+
+    def _widest(self, rule: Rule) -> Rule:
+        """The largest folder around a rule's path that does not hold the temp folder, since each rule slows a fork.
+
+        All that can be written get equal rights, because Landlock moves no file to where it would gain one.
+        """
+        path, rights = rule
+        if within(self._temp, path):
+            return path, self._all if rights & Right.REFER else rights
+        while not within(self._temp, parent := os.path.dirname(path)):
+            path = parent
+        return path, self._all if os.path.isdir(path) else rights
 
 
 def restrict_sockets(folders: list[str]) -> None:

@@ -28,7 +28,7 @@ def confine_template(plan: Plan) -> int | None:
         limit = most if ceiling == resource.RLIM_INFINITY else min(most, ceiling)
         resource.setrlimit(kind, (limit, limit))
     drop_privileges()
-    layer(plan).add(plan.temp)
+    layer(plan).add()
     return seccomp.restrict(plan.machine, programs=bool(plan.execute))
 
 
@@ -39,7 +39,7 @@ def confine_worker(plan: Plan, files: landlock.Layer, name: str) -> None:
     """
     os.setsid()
     adopt_orphans()
-    files.add(_move_in(plan, name))
+    files.add_inner(_move_in(plan, name))
 
 
 def _owns_shared_memory(plan: Plan) -> bool:
