@@ -31,10 +31,11 @@ def prepare(payload: bytes) -> Callable[[socket.socket], None]:
 
     if order.in_template:
         skills()
+    worker = Worker(skills)
 
     def serve(channel: socket.socket) -> None:
         if generator := sys.modules.get("numpy.random"):
             generator.seed()  # unlike `random`, it would repeat the same numbers in every fork
-        Worker(channel, skills).serve()
+        worker.serve(channel)
 
     return serve

@@ -48,7 +48,8 @@ class LoadedSkill:
         self.cls, self._mark = cls, mark
         self.tools: dict[str, LoadedTool] = {}
         self._rejected: dict[str, str] = {}
-        for attribute, tool in tool_marks(cls).items():
+        self._marks = tool_marks(cls)
+        for attribute, tool in self._marks.items():
             name = tool.about.name
             if name in self.tools:
                 raise ValueError(f'{cls.__name__}: {self.tools[name].attribute} and {attribute} are both "{name}"')
@@ -69,7 +70,7 @@ class LoadedSkill:
 
     def hook(self, instance: object, name: str) -> Any:
         """`start` or `stop`, unless the skill has none, or offers a tool by that name."""
-        return None if name in tool_marks(self.cls) else getattr(instance, name, None)
+        return None if name in self._marks else getattr(instance, name, None)
 
     def keeps_state(self, instance: object) -> bool:
         if self._mark.stateful is not None:

@@ -51,13 +51,16 @@ _offspring: ContextVar[set[asyncio.Task[Any]]] = ContextVar("tasks that this cal
 
 
 class Worker:
+    """The template makes one, and each fork serves with its own copy. All that a fork touches costs it a page."""
+
+    _channel: socket.socket
     _start: Start
     _skill: LoadedSkill
     _instance: object = None
     _status, _next_weighing = (False, 0), 0.0
 
-    def __init__(self, channel: socket.socket, load: discovery.Skills) -> None:
-        self._channel, self._load = channel, load
+    def __init__(self, load: discovery.Skills) -> None:
+        self._load = load
         self._decoder = frames.Decoder(_decode, limit=1 << 32)
         self._sending = threading.RLock()  # a finalizer may log at any moment
         self._queue: deque[Request | None] = deque()  # None: the host has let go
@@ -68,17 +71,18 @@ class Worker:
         self._asking = Asking(self._report, self._receive)
         self._logs = Forwarder(self._report)
         logging.root.addHandler(self._logs)
-        os.register_at_fork(after_in_child=self._disown)
+        self._readable = select.poll()
+        self._spinner = Spinner(self._readable)
 
     def _disown(self) -> None:
         """In a process that the skill has forked."""
         self._channel.close()
         logging.root.removeHandler(self._logs)
 
-    def serve(self) -> None:
-        queue, readable = self._queue, select.poll()
-        readable.register(self._channel, select.POLLIN)
-        spinner = Spinner(readable)
+    def serve(self, channel: socket.socket) -> None:
+        self._channel, queue, spinner = channel, self._queue, self._spinner
+        self._readable.register(channel, select.POLLIN)
+        os.register_at_fork(after_in_child=self._disown)
         while True:
             while not queue:
                 if self._loop:
