@@ -1,6 +1,7 @@
 """Measure every target, with namespaces and without, and draw the chart. It needs the `bench` extra and bubblewrap."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import interfaces
 import processes
 from rounds import Bench
 
+ROOT = Path(__file__).parent.parent
 PARTS = {
     "calls": calls.rows,
     "processes": processes.rows,
@@ -47,8 +49,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, help="These parts, with namespaces, and no chart.")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs/performance.svg")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs/performance.svg")
     options, results = parser.parse_args(), []
+    for folder in ("policies", "sandbox", "plugins", "host"):  # as an install does, and has done for the peers
+        compileall.compile_dir(ROOT / folder, quiet=1)
     for namespaces in (True,) if options.only else (True, False):
         print(
             f"\n{'With' if namespaces else 'Without'} namespaces: work; peer, ours (p99), theirs (p99), ratio, target"

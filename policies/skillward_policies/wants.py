@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from skillward_policies.commands import CommandRules
 from skillward_policies.decision import Want
 from skillward_policies.grant import LEVELS, Level, reaches
 from skillward_policies.layering import covers_host
@@ -52,6 +51,8 @@ def is_granted(rules: SkillRules, want: Want, folder: str) -> bool:
             case "hosts.allow":
                 return value in rules.hosts.allow or covers_host(rules.hosts.allow, value)
             case "commands.allow":
+                from skillward_policies.commands import CommandRules
+
                 return (
                     value in rules.commands.allow
                     or CommandRules(rules.commands.allow).judge_argv(shlex.split(value)).allowed
