@@ -58,6 +58,20 @@ def test_conversations_of_one_user_share_state_but_no_memory_or_temp_files(walle
     refusal(run(second, f"open({temp!r})"), "denied")
 
 
+def test_keeping_temp_folders_apart_stops_no_move_within_the_grant(project):
+    project.wall = {"namespaces": False}  # with them, these lie on different mounts
+    host = project.anything(level="execute", base_path="ws", commands={"allow": ["true"]})
+    code = """
+        import itertools, os, pathlib, tempfile
+        result = 0
+        for source, target in itertools.permutations([tempfile.gettempdir(), str(ctx.state_dir), os.getcwd()], 2):
+            pathlib.Path(source, "moved").touch()
+            os.rename(f"{source}/moved", f"{target}/moved")
+            result += 1
+    """
+    assert value(run(host, code)) == 6
+
+
 def test_no_user_name_leads_to_another_folder(project):
     host = project.anything(base_path="ws/{user}")
     users = ["u1", "../ws/u1", "..", ".", "u1/", "u1/x", "@default", "%2E.", "é" * 200, "é" * 201, "*", None]
