@@ -153,12 +153,13 @@ class Link:
 
     def _lead(self, exchange: Exchange, deadline: float) -> None:
         while not exchange.answers and (left := deadline - monotonic()) > 0:
+            longest = 0.005 if self._outbox else 3600  # a writer that finds the socket full cannot wake us from `poll`
             if self.fault is not None:
                 exchange.answers.append(None)
-            elif self._outbox:  # whoever is to write it may find the socket full, and cannot wake us from `poll`
+            elif self._congested:
                 self._push(left, select.POLLIN)
                 self._read()
-            elif (len(self._open) == 1 and self._spinner.spin()) or self._readable.poll(min(left, 3600) * 1000):
+            elif (len(self._open) == 1 and self._spinner.spin()) or self._readable.poll(min(left, longest) * 1000):
                 self._read()
 
     def _follow(self, exchange: Exchange, seconds: float) -> None:
