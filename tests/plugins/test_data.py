@@ -187,6 +187,10 @@ def test_a_first_row_of_data_is_not_taken_for_names(sheet):
     for content in ("Ann,Paris\nBob,Rome\n", "Ann,a@x.org\nBob,b@x.org\n", "Ann,NA\nBob,3\n", "1,2,N/D\n4,5,6\n", "city\ntown\ncity\n"):  # fmt: skip
         assert "csv.header_line: 0 if it has no header, or 1" in refusal(sheet(content), "tool_error"), content
         assert len(rows(sheet(content, header_line=0))) == content.count("\n")
+    for content in ("1,N/D\n3,4\n", "Ann,?\nBob,3\n", "Ann,1990,2005\nBob,1985,2010\n", "Ann,1,2\nBob,3,5\n", "Ann,Paris,unknown\nBob,Paris,3\n", "Ann,1/2/2020,none\nBob,3/4/2020,5\n"):  # fmt: skip
+        assert "may be column names or a row of data" in refusal(sheet(content), "tool_error"), content
+    for content in ("Wer,2021,Summe\nAnn,5,5\n", "Wer,0,1,2,3\nAnn,5,5,5,5\n", "Wo,1/22/20\nBonn,4\n", "city,name,size\nBonn,name,20\n"):  # fmt: skip
+        assert len(rows(sheet(content))) == 1, content
     for content in ("Name,Home\nAnn,Paris\n", "Wer,Wann\nAnn,2020-01-01\n", "stadt,land\nBonn,DE\n", ",Wer\n0,Ann\n"):
         assert len(rows(sheet(content))) == 1, content
     assert "first row" in value(sheet("Name,Home\nAnn,Paris\n"))["notes"][0]
