@@ -108,11 +108,18 @@ def skills(bench, count):
     rules, plugins = many_plugins(bench, count)
     first = timed(lambda: bench.host(rules, plugins).close())
     began, host = time.perf_counter(), bench.host(rules, plugins)
+
+    def edit():
+        with open(bench.folder / plugins[0] / "p1.py", "a") as file:
+            file.write("# edited\n")
+        host.reload()
+
     with host:
         return {
             "first start": first,
             "later start": time.perf_counter() - began,
             "reload": timed(host.reload),
+            "reload after one edit": timed(edit),
             **use(host, "s0_add", ADD),
         }
 

@@ -32,10 +32,7 @@ def build_catalog(
     wanted = {key for key, rules in policy.skills.items() if rules.enabled and not rules.mcp}
     if wanted - {skill.key for skill in skills if skill.details}:
         skills, unopened = _gather(policy, sources, discovery, bindings, retry_broken=True)
-    skills = [
-        _check_restricted(skill, discovery)
-        for skill in _settle_clashes(_unshadowed(skills, bindings), policy, bindings)
-    ]
+    skills = _check_restricted(_settle_clashes(_unshadowed(skills, bindings), policy, bindings), discovery)
     once_known = {*known, *bindings.keys()}
     skills = _check_tool_rules(with_toolsets(skills, policy, survey), policy, once_known) + unopened
     skills += _unaccounted(policy, skills, once_known, sources)
@@ -87,7 +84,7 @@ def _displaced(skill: Skill, name: str, policy: Policy) -> Skill:
 def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, retry_broken: bool) -> Iterator[Skill]:
     # What shapes every skill's wall, beside its own table.
     setting = digest(policy.wall, policy.plugins, policy.files, policy.secret_files())
-    unnamed = policy.rules()
+    unnamed, ports = policy.rules(), sorted(policy.secret_ports())
     for source, plugin in discovery.usable(sources, retry_broken=retry_broken):
         if plugin.error:
             yield _unloaded(source, plugin.error, policy)
@@ -104,7 +101,7 @@ def _discover(policy: Policy, sources: Sequence[Source], discovery: Discovery, r
                 key=key,
                 notes=(*details.notes, *missing_prerequisites(details, rules)),
             )
-            barred = sorted(policy.secret_ports()) if rules.hosts.listen else []
+            barred = ports if rules.hosts.listen else []
             identity = digest(setting, barred, about.name, key, source.location, source.target, source.stamp)
             yield under(skill, rules, identity)
 
@@ -171,7 +168,7 @@ def _settle_clashes(skills: list[Skill], policy: Policy, bindings: Bindings) -> 
                 f'{skill.source.binding}; if that is intended, set source = "{skill.source.binding}" '
                 f"in that table of {policy.label}",
             )
-    return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
+    return _broken(skills, errors)
 
 
 def _side(skill: Skill) -> str:
@@ -179,13 +176,20 @@ def _side(skill: Skill) -> str:
     return f"the built-in {skill.name}" if is_bundled(skill.source) else f"{skill.name} from {skill.source.name}"
 
 
-def _check_restricted(skill: Skill, discovery: Discovery) -> Skill:
-    """Only now is it known that this plugin is restricted, so only now can its source be held to that."""
-    if skill.status == "enabled" and skill.load and skill.load.restricted:
-        (plugin,) = discovery.describe([Load(skill.load.source, False, True, skill.load.imports)], retry_broken=True)
-        if plugin.error:
-            return replace(skill, status="broken", error=plugin.error)
-    return skill
+def _check_restricted(skills: list[Skill], discovery: Discovery) -> list[Skill]:
+    """Only now is it known which plugins are restricted, so only now can their source be held to that."""
+    orders = {
+        skill: Load(skill.load.source, False, True, skill.load.imports)
+        for skill in skills
+        if skill.status == "enabled" and skill.load and skill.load.restricted
+    }
+    plugins = discovery.describe(list(orders.values()), retry_broken=True)
+    errors = {skill: plugin.error for skill, plugin in zip(orders, plugins, strict=True) if plugin.error}
+    return _broken(skills, errors)
+
+
+def _broken(skills: list[Skill], errors: dict[Skill, str]) -> list[Skill]:
+    return [replace(skill, status="broken", error=errors[skill]) if skill in errors else skill for skill in skills]
 
 
 def _unaccounted(policy: Policy, skills: list[Skill], once_known: set[str], sources: Sequence[Source]) -> list[Skill]:

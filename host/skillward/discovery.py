@@ -1,8 +1,10 @@
 """Learning what a plugin offers: from the cache, or by loading it behind the wall with nothing granted."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from time import monotonic
 
 import msgspec
@@ -17,10 +19,12 @@ from skillward.vetting import MAX_DESCRIPTION, spoken_digest, vet
 from skillward.workers import decode_answer, describe_ending
 from skillward_plugins.description import PluginDescription
 from skillward_plugins.protocol import Describe, Json, Load, Source
+from skillward_policies.grant import Grant
 from skillward_sandbox import frames
-from skillward_sandbox.handles import Unavailable
+from skillward_sandbox.handles import Template, Unavailable
 
 _AT_ONCE = 4
+_CROWD = 32  # with more modules than this in a folder, the rules that let each read the others begin to cost
 _SLACK = 1.0  # for a hanging import to be interrupted, and to report where it was
 
 
@@ -39,7 +43,7 @@ class Discovery:
         self._home, self._cache = home, home.folder("cache")
         self._environment = environment_stamp()
         self._last_good = LastGood() if last_good is None else last_good
-        self._fresh: dict[Load, PluginDescription] = {}
+        self._fresh: dict[tuple[str, str], PluginDescription] = {}
 
     @contextmanager
     def apart(self) -> Iterator["Discovery"]:
@@ -49,11 +53,16 @@ class Discovery:
 
     def describe(self, orders: Sequence[Load], *, retry_broken: bool = False) -> list[PluginDescription]:
         """Failures are cached too, or one plugin that hangs would slow every start."""
-        known = {order: self._known(order, retry_broken) for order in orders}
-        if wanted := [order for order, plugin in known.items() if plugin is None]:
+        known = [self._known(order, retry_broken) for order in orders]
+        if wanted := [order for order, plugin in zip(orders, known, strict=True) if plugin is None]:
             with ThreadPoolExecutor(_AT_ONCE) as pool:
-                self._fresh |= zip(wanted, pool.map(self._load, wanted), strict=True)
-        return [_as_installed(order.source, known[order] or self._fresh[order]) for order in orders]
+                self._fresh.update(chain.from_iterable(pool.map(self._load_in_turn, _shifts(wanted))))
+                rest = {place: order for order in wanted if (place := self._place(order)) not in self._fresh}
+                self._fresh |= zip(rest, pool.map(self._load, rest.values()), strict=True)
+        return [
+            _as_installed(order.source, plugin or self._fresh[self._place(order)])
+            for order, plugin in zip(orders, known, strict=True)
+        ]
 
     def usable(self, sources: Sequence[Source], *, retry_broken: bool) -> Iterator[tuple[Source, PluginDescription]]:
         """Each plugin as it is now; or, if an edit has broken it, as it last was, with a note of the error."""
@@ -76,7 +85,7 @@ class Discovery:
             return PluginDescription(error=source.problem)
         if isinstance(source, Server):
             return source.describe()
-        known = self._fresh.get(order) or self._cached(order, retry_broken)
+        known = self._fresh.get(self._place(order)) or self._cached(order, retry_broken)
         if known is None and source.dialect == "markdown":
             (reader,) = self.describe([Load(READER, in_template=False)], retry_broken=True)
             return reader if reader.error else self._keep(order, describe_package(source, reader.skills[0]))
@@ -95,9 +104,23 @@ class Discovery:
                 return cached.plugin
         return None
 
+    def _load_in_turn(self, orders: Sequence[Load]) -> list[tuple[tuple[str, str], PluginDescription]]:
+        """Neighbours have equal walls, so one is built for them all, and each gets a new fork of its template.
+
+        No plugin runs in the template, and each is dead before the next begins. One could still have spoilt the
+        place for the next, so a failure here does not count: that plugin is tried again, alone.
+        """
+        loaded = []
+        with suppress(Unavailable, OSError), self._walled(orders[0], "_discovery") as wall:
+            for order in orders:
+                if not (plugin := self._ask(order, *wall)).error:
+                    loaded.append((self._place(order), self._keep(order, plugin)))
+        return loaded
+
     def _load(self, order: Load) -> PluginDescription:
         try:
-            return self._keep(order, self._ask(order))
+            with self._walled(order, order.source.title) as wall:
+                return self._keep(order, self._ask(order, *wall))
         except (Unavailable, OSError) as error:  # the machine's fault, so it is not held against the plugin
             return PluginDescription(error=str(error))
 
@@ -107,26 +130,40 @@ class Discovery:
             write_whole(self._cache / name, msgspec.json.encode(_Cached(fingerprint, plugin)))
         return plugin
 
-    def _ask(self, order: Load) -> PluginDescription:
-        grant = self._planner.empty_grant(order.source)
-        plan, _ = self._planner.plan(grant, order)
+    @contextmanager
+    def _walled(self, order: Load, title: str) -> Iterator[tuple[Template, Grant, str]]:
+        grant = self._planner.empty_grant(title)
+        plan, _ = self._planner.plan(grant, replace(order, in_template=False))
         with closing(self._planner.launcher.launch(plan)) as template:
-            worker = template.spawn(decode_answer, MAX_DESCRIPTION)
-            link, request = worker.link, Describe(1, self._seconds)
-            try:
-                answer = link.receive(link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK)
-            except TimeoutError:
-                return PluginDescription(error=f"its import did not finish in {self._seconds:g}s (start_timeout)")
-            finally:
-                ending = worker.kill()
+            yield template, grant, plan.log
+
+    def _ask(self, order: Load, template: Template, grant: Grant, log: str) -> PluginDescription:
+        worker = template.spawn(decode_answer, MAX_DESCRIPTION)
+        link, request = worker.link, Describe(1, self._seconds, order)
+        try:
+            answer = link.receive(link.request(1, frames.encode(request)), monotonic() + self._seconds + _SLACK)
+        except TimeoutError:
+            return PluginDescription(error=f"its import did not finish in {self._seconds:g}s (start_timeout)")
+        finally:
+            ending = worker.kill()
         if not isinstance(answer, Json):
-            _, reason = describe_ending(ending, link.fault, grant, plan.log, limit="the limit for a description")
+            _, reason = describe_ending(ending, link.fault, grant, log, limit="the limit for a description")
             reason = reason.replace(f"skills.{grant.skill}.", "defaults.")
             return PluginDescription(error=f"while it was being imported, {reason}")
         try:
             return vet(answer.value)
         except ValueError as error:
             return PluginDescription(error=f"its description was refused: {error}")
+
+
+def _shifts(orders: Sequence[Load]) -> list[list[Load]]:
+    """The plugins of each crowded folder, dealt out among the threads. They share one tuple as their `code`."""
+    folders = defaultdict(list)
+    for order in orders:
+        if len((source := order.source).code) > _CROWD:
+            folders[source.among, source.site, id(source.code)].append(order)
+    shifts = (crowd[turn::_AT_ONCE] for crowd in folders.values() for turn in range(_AT_ONCE))
+    return [shift for shift in shifts if len(shift) > 1]
 
 
 def _as_installed(source: Source, plugin: PluginDescription) -> PluginDescription:

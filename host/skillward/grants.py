@@ -85,9 +85,10 @@ class Granter:
         policy = self._policy
         for path in (*policy.plugins, *policy.files, *self._secret_files, self._home.spelled, sys.prefix):
             _refuse_links(path, writable)
+        codes = {id(source.code): source.code for source in self._sources}  # a folder's plugins share theirs
         code = [
             *policy.files,
-            *(path for source in self._sources for path in source.code),
+            *(path for paths in codes.values() for path in paths),
             *(prefix for prefix in (sys.prefix, sys.base_prefix) if prefix not in ("/usr", "/usr/local")),
             *system.importable(python),
         ]

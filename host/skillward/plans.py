@@ -86,8 +86,8 @@ class Planner:
         """What every skill can read."""
         return [*system.libraries(), *system.importable(self.launcher.greeting())]
 
-    def empty_grant(self, source: Source) -> Grant:
-        return Grant(source.title, self.policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
+    def empty_grant(self, title: str) -> Grant:
+        return Grant(title, self.policy.label, limits_of(self.discovery_rules), hidden=self._granter.hidden())
 
     def grant(self, key: str, rules: SkillRules, folders: Mapping[str, str]) -> Grant:
         return self._granter.grant(key, rules, folders, self.launcher.greeting())
@@ -118,7 +118,8 @@ class Planner:
         carve_outs = self._carve_outs(grant, [*read, *programs.execute], machine, guards_itself=own == _GUARDS_ITSELF)
         # Installed code lies in the state folder, so where that is covered, its own part must show through.
         covered = {str(self._home.root)} & carve_outs.found.keys()
-        shown: dict[str, Access] = {path: "read" for path in system.resolved(source.code) if within_any(path, covered)}
+        code = system.resolved(source.code) if covered else []
+        shown: dict[str, Access] = {path: "read" for path in code if within_any(path, covered)}
         inherited = {name: os.environ[name] for name in ["TZ"] if name in os.environ}
         if shells:  # or bash would look its user up, through the broker, each time that it starts
             inherited["SHELL"] = "/bin/bash"
@@ -179,7 +180,7 @@ class Planner:
 
     def _without_carve_outs(self, grant: Grant, found: dict[str, Access], fixed: dict[str, Access]) -> str:
         """The change that lets a skill run where there are no namespaces."""
-        table, changes = f"skills.{grant.skill}", []
+        table, changes, outer = f"skills.{grant.skill}", [], frozenset(fixed)
         searched = {path: access for path, access in found.items() if path not in fixed}
         if grant.deny:
             changes.append(f"remove {table}.paths.deny, and grant only folders that hold nothing to hide")
@@ -190,7 +191,7 @@ class Planner:
         for path, access in sorted(fixed.items()):
             if path == str(self._home.root):
                 changes.append(f"set SKILLWARD_HOME to a folder outside the grant, in place of {path}")
-            elif not within_any(os.path.dirname(path), fixed):
+            elif not within_any(os.path.dirname(path), outer):
                 changes.append(f"move {path} out of the folders that it may {'write' if access == 'read' else 'read'}")
         return (
             "its grant needs carve-outs, and those need namespaces, which are not available here. "

@@ -9,7 +9,7 @@ import pkgutil
 import re
 import site
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -39,10 +39,11 @@ READER = Source("builtin", "skillward", _READER, _RUNTIME, "package")
 def find_sources(policy: Policy, home: Home, *, installed: bool) -> list[Source]:
     """In order of precedence: the built-ins, the policy's `plugins` in turn, what is installed, MCP servers."""
     found, store = list(_builtin()), Store(home)
+    writable = cache(policy.writable_folders)
     for index, entry in enumerate(policy.plugins):
         if not (os.path.isdir(entry) or entry.endswith(".py")):
             raise PolicyError(f"{policy.label}: plugins[{index}]: {entry} is not a .py file or a folder")
-        found += _in_folder(entry, policy)
+        found += _in_folder(entry, policy, writable)
     if installed:
         found += [source for name in store.names() for source in _in_store(store, name)]
         for point in importlib.metadata.entry_points(group="skillward"):
@@ -129,12 +130,12 @@ def _editable(source: Source) -> Source:
     return _as_it_is_now(source, source.code)
 
 
-def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
+def _in_folder(entry: str, policy: Policy, writable: Callable[[], list[str]]) -> Iterator[Source]:
     among, paths, manuals = None, [entry] * _is_module(entry), [entry] * bool(manual_in(entry))
     if os.path.isdir(entry) and not paths and not manuals:
         among = os.path.realpath(entry)
         # A skill that works in a folder beside the plugins must not be able to make that folder one.
-        workplaces = [path for path in policy.writable_folders() if path != among and within(path, among)]
+        workplaces = frozenset(path for path in writable() if path != among and within(path, among))
         paths, manuals = (
             [path for path in candidates if not within_any(os.path.realpath(path), workplaces)]
             for candidates in (modules_in(entry), filter(manual_in, sorted(map(str, Path(entry).iterdir()))))
@@ -142,6 +143,7 @@ def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
     code = {os.path.basename(path).removesuffix(".py"): os.path.realpath(path) for path in paths}
     # A link to elsewhere can be a plugin, but is nothing that its neighbours may read.
     neighbours = {module: path for module, path in code.items() if os.path.dirname(path) == among}
+    shared = tuple(neighbours.values())  # one for all, so that they can be handled as one
     mentions = cache(lambda module: neighbours.keys() & _words(code[module]))
     for path, (module, location) in zip(paths, code.items(), strict=False):
         if among is None or not (module.startswith("_") or module.endswith(".so")):
@@ -149,15 +151,8 @@ def _in_folder(entry: str, policy: Policy) -> Iterator[Source]:
             used = [module]
             for name in used:
                 used += sorted(mentions(name).difference(used))
-            source = Source(
-                "path",
-                os.path.relpath(path, policy.folder),
-                module,
-                location,
-                module,
-                among,
-                tuple({**neighbours, module: location}.values()),
-            )
+            readable = shared if module in neighbours else (*shared, location)
+            source = Source("path", os.path.relpath(path, policy.folder), module, location, module, among, readable)
             yield _as_it_is_now(source, [code[name] for name in used])
     for path in manuals:
         yield _markdown("path", os.path.relpath(path, policy.folder), os.path.realpath(path), os.path.basename(path))

@@ -1,7 +1,10 @@
+import os
+
 import psutil
 import pytest
 
 from skillward import Host, PolicyError
+from skillward.plans import Launchers
 from support import refusal, value
 
 SIMPLE = "@skill({name!r}{more})\nclass Skill:\n    @tool\n    def {tool}(self) -> str: return {answer!r}\n"
@@ -83,6 +86,33 @@ def test_only_code_is_readable_in_a_plugin_folder(project):
     host = project.host({"p": {}})
     assert value(host.call("p_read", {"name": "data.txt"})) == "own"
     refusal(host.call("p_read", {"name": "../.env"}), "denied")
+
+
+def test_a_crowded_folder_is_described_behind_a_few_walls(walled, monkeypatch):
+    walled.policy({})  # the built-ins have been described by now
+    walls, launch = [], Launchers.launch
+    monkeypatch.setattr(Launchers, "launch", lambda self, plan: walls.append(plan) or launch(self, plan))
+    canary = walled.write("skills/canary.txt")
+    for number in range(30):
+        walled.write(f"skills/_part{number}.py")
+    checks = f"""import builtins, os
+assert not hasattr(builtins, "left") and not os.listdir()
+builtins.left = open("left", "w")
+__import__("_part" + str(7))
+try: open({str(canary)!r})
+except PermissionError: pass
+else: raise SystemExit
+"""
+    for number in range(9):
+        walled.plugin(f"p{number}", checks + simple(f"s{number}"))
+    for name in ("a", "p1b"):  # the first and the fifth, so one follows the other, and finds its litter
+        walled.plugin(name, 'open("../import/litter", "x")\n' + simple(name))
+    walled.plugin("dies", "import os\nprint('last words')\nos._exit(3)")
+    found = by_name(walled.host({}))
+    assert not any(found[name].error for name in ("a", "p1b", *(f"s{number}" for number in range(9))))
+    assert "dies.log" in found["dies"].error and "last words" in (walled.home / "logs/dies.log").read_text()
+    assert sorted(os.path.basename(plan.log) for plan in walls) == [*["_discovery.log"] * 4, "dies.log", "p1b.log"]
+    assert len({tuple(plan.read) for plan in walls}) == 1
 
 
 def test_an_entry_point_gets_no_folder_of_the_application(project, install, monkeypatch):
