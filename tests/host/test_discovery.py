@@ -88,13 +88,13 @@ def test_only_code_is_readable_in_a_plugin_folder(project):
     refusal(host.call("p_read", {"name": "../.env"}), "denied")
 
 
-def test_a_crowded_folder_is_described_behind_a_few_walls(walled, monkeypatch):
-    walled.policy({})  # the built-ins have been described by now
+def test_a_crowded_folder_is_described_behind_a_few_walls(project, monkeypatch):
+    project.policy({})  # the built-ins have been described by now
     walls, launch = [], Launchers.launch
     monkeypatch.setattr(Launchers, "launch", lambda self, plan: walls.append(plan) or launch(self, plan))
-    canary = walled.write("skills/canary.txt")
+    canary = project.write("skills/canary.txt")
     for number in range(30):
-        walled.write(f"skills/_part{number}.py")
+        project.write(f"skills/_part{number}.py")
     checks = f"""import builtins, os
 assert not hasattr(builtins, "left") and not os.listdir()
 builtins.left = open("left", "w")
@@ -104,13 +104,13 @@ except PermissionError: pass
 else: raise SystemExit
 """
     for number in range(9):
-        walled.plugin(f"p{number}", checks + simple(f"s{number}"))
+        project.plugin(f"p{number}", checks + simple(f"s{number}"))
     for name in ("a", "p1b"):  # the first and the fifth, so one follows the other, and finds its litter
-        walled.plugin(name, 'open("../import/litter", "x")\n' + simple(name))
-    walled.plugin("dies", "import os\nprint('last words')\nos._exit(3)")
-    found = by_name(walled.host({}))
+        project.plugin(name, 'open("../import/litter", "x")\n' + simple(name))
+    project.plugin("dies", "import os\nprint('last words')\nos._exit(3)")
+    found = by_name(project.host({}))
     assert not any(found[name].error for name in ("a", "p1b", *(f"s{number}" for number in range(9))))
-    assert "dies.log" in found["dies"].error and "last words" in (walled.home / "logs/dies.log").read_text()
+    assert "dies.log" in found["dies"].error and "last words" in (project.home / "logs/dies.log").read_text()
     assert sorted(os.path.basename(plan.log) for plan in walls) == [*["_discovery.log"] * 4, "dies.log", "p1b.log"]
     assert len({tuple(plan.read) for plan in walls}) == 1
 
