@@ -64,6 +64,7 @@ class Caller(Struct, frozen=True, array_like=True):
 
 class Describe(Message):
     seconds: float
+    order: Load  # in place of the template's, which may serve a whole folder
 
 
 class Start(Message):

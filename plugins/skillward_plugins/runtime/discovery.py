@@ -6,7 +6,8 @@ from collections.abc import Callable
 import msgspec
 
 from skillward_plugins.description import PluginDescription
-from skillward_plugins.runtime import footprint
+from skillward_plugins.protocol import Load
+from skillward_plugins.runtime import footprint, loader
 from skillward_plugins.runtime.failures import format_traceback
 from skillward_plugins.runtime.skill import LoadedSkill
 
@@ -17,7 +18,7 @@ class ImportTimeout(BaseException):
     """Raised inside a hanging import, so that its traceback shows where."""
 
 
-def describe(load: Skills, seconds: float) -> bytes:
+def describe(order: Load, seconds: float) -> bytes:
     def interrupt(*_: object) -> None:
         raise ImportTimeout(f"still importing after {seconds:g}s; a slow plugin needs a longer start_timeout")
 
@@ -25,9 +26,7 @@ def describe(load: Skills, seconds: float) -> bytes:
     signal.setitimer(signal.ITIMER_REAL, seconds)
     before = footprint.descriptors()
     try:
-        if isinstance(skills := load(), BaseException):
-            raise skills
-        described = tuple(skill.describe() for skill in skills.values())
+        described = tuple(skill.describe() for skill in loader.load(order).values())
         return msgspec.json.encode(PluginDescription(skills=described, fork_safe=footprint.fork_safe(before)))
     except BaseException as error:
         return msgspec.json.encode(PluginDescription(error=format_traceback(error)))

@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import PurePath
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -53,7 +54,7 @@ class Restrictor:
     """An import finder that puts the plugin's own modules through the restricted compiler."""
 
     def __init__(self, order: Load) -> None:
-        self._code = order.source.code
+        self._code = frozenset(order.source.code)
         self._listed = {*IMPORTS.split(), *order.imports}
         self._packages = tuple(f"{name}." for name in order.imports)
         self._own = {os.path.basename(path).removesuffix(".py") for path in self._code}
@@ -79,7 +80,7 @@ class Restrictor:
     def adapt(self, spec: ModuleSpec) -> ModuleSpec:
         if spec.origin and spec.has_location:
             file = os.path.realpath(spec.origin)
-            if any(os.path.commonpath([file, path]) == path for path in self._code):
+            if not self._code.isdisjoint([file, *map(str, PurePath(file).parents)]):
                 if not file.endswith(".py"):
                     raise ImportError(f"{file} is not Python source, so restricted_python cannot check it")
                 spec.loader = _Loader(spec.name, spec.origin, self.builtins)

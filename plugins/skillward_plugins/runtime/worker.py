@@ -98,7 +98,7 @@ class Worker:
             elif isinstance(request, Start):
                 self._begin(request)
             elif isinstance(request, Describe):
-                self._send(Json(request.id, discovery.describe(self._load, request.seconds)))
+                self._send(Json(request.id, discovery.describe(request.order, request.seconds)))
             elif request is None:
                 return self._end()
 
