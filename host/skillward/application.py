@@ -16,7 +16,7 @@ from skillward import wire
 from skillward.grants import limits_of
 from skillward.home import Home, digest
 from skillward.party import names
-from skillward.result import Refused, Result, failed, from_answer, size
+from skillward.result import Refused, Result, failed, from_answer, misfit, size
 from skillward.routes import Route
 from skillward.skills import Skill, tool_under
 from skillward.ticket import Ticket
@@ -25,7 +25,7 @@ from skillward_plugins.context import Context
 from skillward_plugins.description import Execution, ToolDescription
 from skillward_plugins.marks import Details, tool_marker
 from skillward_plugins.protocol import Call, Progress, Start
-from skillward_plugins.results import SkillError
+from skillward_plugins.results import Misfit, SkillError
 from skillward_plugins.signature import Signature, to_json
 from skillward_policies.decision import APPLICATION
 from skillward_policies.grant import Grant, Level
@@ -200,6 +200,8 @@ class _Work:
         return self._function.call(**arguments, **dict.fromkeys(signature.context_names, self._context))
 
     def _failure(self, error: BaseException) -> Result:
+        if isinstance(error, Misfit):
+            return misfit(error.message)
         if isinstance(error, SkillError):
             with suppress(SkillError):
                 return failed(error.code, str(error.message), to_json(error.detail))

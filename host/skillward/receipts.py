@@ -21,7 +21,7 @@ from skillward.home import digest
 from skillward.ledger import Ledger
 from skillward.locks import FileLock
 from skillward.party import Identity, Party
-from skillward.result import Error, Result, failed
+from skillward.result import EarlyError, Error, Result, failed
 from skillward.ticket import Ticket
 from skillward_policies.serving import Conversations as Rules
 
@@ -172,6 +172,9 @@ class Claim:
                 _write(ledger, self.found)
 
     def finish(self, result: Result, ticket: Ticket | None = None) -> None:
+        if isinstance(result.error, EarlyError) and ticket and not ticket.approval:  # an approval stays answered
+            self.withdraw()
+            return
         place = _place(ticket.party) if ticket and (ticket.files or result.files) else None
         once = dataclasses.replace(result, value=None) if result.mime_type and result.files else result
         with self._change() as ledger:

@@ -31,6 +31,10 @@ class Error:
     approval: str | None = None
 
 
+class EarlyError(Error):
+    """The arguments were refused before the tool began."""
+
+
 @dataclass(slots=True)
 class Result:
     """`value` is JSON data, or bytes with a `mime_type`. `text` is for the model, whatever the outcome."""
@@ -75,6 +79,10 @@ def failed(
     return Result(value, text, Error(code, message, traceback, rule, want))
 
 
+def misfit(message: str) -> Result:
+    return Result(None, message, EarlyError("invalid_arguments", message))
+
+
 def masked(result: Result, mask: Mask) -> Result:
     if error := result.error:
         error = replace(
@@ -113,6 +121,8 @@ def from_answer(answer: object) -> Result:
         text = answer.text or f"[{len(answer.value)} bytes of {answer.mime_type}]"
         files = (File(answer.name, answer.value, answer.mime_type),) if answer.name else ()
         return Result(answer.value, text, mime_type=answer.mime_type, files=files)
+    if type(answer) is Failure and not answer.began:
+        return misfit(answer.message)
     if type(answer) is Failure:
         return failed(answer.code, answer.message, answer.detail, answer.traceback, answer.rule, answer.want)
     raise ValueError("an answer of the wrong kind")

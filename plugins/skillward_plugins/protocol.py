@@ -118,6 +118,7 @@ class Failure(Message):
     detail: bytes = b"null"  # JSON
     rule: Annotated[str, Meta(max_length=200)] = ""  # for a denial: the key that decided,
     want: tuple[Annotated[str, Meta(max_length=20)], Annotated[str, Meta(max_length=1000)]] | None = None  # and its fix
+    began: bool = True
 
 
 class Progress(Message):

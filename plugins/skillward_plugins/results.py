@@ -25,6 +25,13 @@ class SkillError(Exception):
         self.message, self.code, self.detail = message, code, detail
 
 
+class Misfit(SkillError):
+    """The arguments were refused before the tool began."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "invalid_arguments")
+
+
 @dataclass(frozen=True)
 class Image:
     data: bytes

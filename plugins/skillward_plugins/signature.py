@@ -17,7 +17,7 @@ from skillward_plugins.context import Context
 from skillward_plugins.description import Schema
 from skillward_plugins.file import File
 from skillward_plugins.protocol import MAX_FILES, Binary, Json, Text
-from skillward_plugins.results import Image, SkillError, ToolResult
+from skillward_plugins.results import Image, Misfit, SkillError, ToolResult
 from skillward_plugins.schemas import schema_of
 
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -82,7 +82,7 @@ class Signature:
         except ValidationError as error:
             with suppress(ValueError, TypeError, RecursionError):  # a strict model takes a date only from JSON
                 return self._input.validate_json(json.dumps(repaired), context=files)  # type: ignore[no-any-return]
-            raise SkillError(explain(error, self._fields), "invalid_arguments") from None
+            raise Misfit(explain(error, self._fields)) from None
 
     def _repair(self, arguments: dict[str, Any], error: ValidationError) -> dict[str, Any]:
         """Models send null for what they leave out, and JSON in a string. A valid value is not touched."""

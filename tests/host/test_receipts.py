@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skillward import LATER, Host, Image, NoSuchApproval
+from skillward import LATER, Host, Image, NoSuchApproval, SkillError
 from support import eventually, refusal, value
 
 TALLY = """
@@ -90,7 +90,16 @@ def test_a_call_that_was_cut_off_is_reported_and_never_rerun(project, start):
 def test_a_call_that_never_began_does_not_use_up_its_key(project, start):
     refusal(start(config={"wrong": 1}).call("tally_add", idempotency_key="k"), "unavailable")
     refusal(start(approve=True).call("tally_add", idempotency_key="k"), "denied")
-    assert value(start().call("tally_add", idempotency_key="k")) == ["x", 0]
+    host = start()
+
+    @host.tool
+    def late(n: int) -> None:
+        raise SkillError("it has begun", "invalid_arguments")
+
+    for tool in ("late", "tally_add"):
+        assert "n: " in refusal(host.call(tool, {"n": "many"}, idempotency_key="k"), "invalid_arguments")
+    assert value(host.call("tally_add", idempotency_key="k")) == ["x", 0]
+    assert [host.call("late", {"n": 1}, idempotency_key="l").replayed for _ in range(2)] == [False, True]
 
 
 def test_calls_at_once_are_counted_across_processes_and_a_killed_one_leaves_no_count(project, start):

@@ -12,6 +12,7 @@ PRELUDE = """
 import gc, socket, struct, time
 from msgspec.msgpack import encode
 from skillward_plugins.runtime.worker import Worker
+gc.unfreeze()
 channel = next(item for item in gc.get_objects() if isinstance(item, Worker))._channel
 id, end = ctx._call.id, time.monotonic() + 10
 def frame(body):

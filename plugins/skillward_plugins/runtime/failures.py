@@ -11,7 +11,7 @@ from itertools import islice
 
 from skillward_plugins.context import Denied
 from skillward_plugins.protocol import MAX_MESSAGE, Failure
-from skillward_plugins.results import SkillError
+from skillward_plugins.results import Misfit, SkillError
 from skillward_plugins.runtime.sockets import ConnectionDenied
 from skillward_plugins.signature import to_json
 from skillward_sandbox import Decision, Grant
@@ -39,7 +39,7 @@ def failure(id: int, error: BaseException, grant: Grant) -> Failure:
         message, detail = str(error.message), to_json(error.detail)
     except SkillError as unsendable:
         message, detail = f"{error.message} ({unsendable})", b"null"
-    answer = Failure(id, error.code, _sendable(message), trace, detail)
+    answer = Failure(id, error.code, _sendable(message), trace, detail, began=not isinstance(error, Misfit))
     if isinstance(error, Denied):
         answer.rule, want = error.decision.rule, error.decision.want
         answer.want = want if want and len(want[1]) <= 1000 and want[1].isprintable() else None

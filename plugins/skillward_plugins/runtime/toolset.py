@@ -19,7 +19,7 @@ from pydantic_core import from_json
 from skillward_plugins.context import Context
 from skillward_plugins.description import ID, MAX_NAME, MAX_TOOLS, TOOLSET, About, Offer, ToolDescription
 from skillward_plugins.marks import DynamicTool, ToolMark, tool_marker
-from skillward_plugins.results import SkillError, ToolResult
+from skillward_plugins.results import Misfit, SkillError, ToolResult
 from skillward_plugins.runtime.drafts import modernised
 from skillward_plugins.signature import Signature, to_json
 
@@ -91,11 +91,11 @@ class _Made:
             arguments = {name: value for name, value in arguments.items() if value is not None or name not in wrong}
             problems = list(islice(self._takes.iter_errors(arguments), 20))
         if problems:
-            raise SkillError("\n".join(map(_line, problems)), "invalid_arguments")
+            raise Misfit("\n".join(map(_line, problems)))
         try:
             json.dumps(arguments, allow_nan=False)  # NaN passes every minimum and maximum
         except (TypeError, ValueError):
-            raise SkillError("give only JSON values: no bytes, NaN or infinity", "invalid_arguments") from None
+            raise Misfit("give only JSON values: no bytes, NaN or infinity") from None
         return arguments
 
 
