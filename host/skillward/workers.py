@@ -41,6 +41,7 @@ from skillward_sandbox.plan import Ending
 from skillward_sandbox.waiters import Exchange
 
 _ENVELOPE = 1000  # the names of the tool and the caller
+_FOR_ANOTHER = "crashed", "its worker was killed to stop another call; it was not rerun"
 CANCEL_GRACE = 0.2
 ERROR_ROOM = 9 * MAX_MESSAGE  # an error's message and traceback fit, however small `max_output` is
 decode_answer = msgspec.msgpack.Decoder(Answer).decode
@@ -92,16 +93,16 @@ class SkillWorker:
 
         self._worker.renew_allowance()
         exchange = link.request(call.id, frame, asyncio.get_running_loop() if waiting.on_loop else None)
-        deadline = exchange.began + tool.timeout
-        ticket.stop = partial(self._interrupt, call.id, exchange)
         try:
+            deadline = exchange.began + tool.timeout
+            ticket.stop = partial(self._interrupt, call.id, exchange)
             if ticket.cancelled:
                 ticket.cancel()
             while (answer := await waiting.receive(link, exchange, deadline)) and not answer.final:
                 await self._attend(answer, ticket, exchange, deadline)
         except BaseException as error:
             partial_output = await waiting.block(partial(self._stop, call.id, exchange))
-            if not isinstance(error, TimeoutError) or monotonic() < deadline:
+            if not isinstance(error, TimeoutError) or monotonic() < exchange.began + tool.timeout:
                 raise
             return timed_out(tool, grant, partial_output)
         finally:
@@ -156,12 +157,14 @@ class SkillWorker:
         with suppress(TimeoutError):
             stopped = link.receive(link.request(cancel.id, frames.encode(cancel)), monotonic() + CANCEL_GRACE)
         if not (isinstance(stopped, Stopped) and stopped.clean and not link.awaits(call)):
-            self._ended = self._ended or ("crashed", "its worker was killed to stop another call; it was not rerun")
+            self._ended = self._ended or _FOR_ANOTHER
             self._worker.kill()
-        return next((answer.detail for answer in exchange.answers if isinstance(answer, Failure)), b"null")
+        return next((answer.detail for answer in exchange.answers.copy() if isinstance(answer, Failure)), b"null")
 
     def _lost(self) -> tuple[str, str]:
         ending = self._worker.kill()
+        if isinstance(self.link.fault, InterruptedError):
+            self._ended = self._ended or _FOR_ANOTHER
         code, reason = self._ended or describe_ending(ending, self.link.fault, self._grant, self._log)
         self.crashed = code == "crashed" and not self._ended
         return code, reason
