@@ -12,7 +12,7 @@ class Spinner:
 
     def __init__(self, readable: "select.poll") -> None:
         self._poll = readable.poll
-        self._pause = self._left = 0
+        self._pause, self._left = 0, 3  # a process that lives for one call needs the processor more
 
     def spin(self) -> bool:
         """Whether there is something to read."""
