@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from skillward_plugins.program import CommandResult, Program
 from skillward_plugins.protocol import Call, Progress, Start
 from skillward_plugins.results import SkillError
-from skillward_sandbox import Decision, Grant, Limits
 from skillward_sandbox.resolving import judge_spelled
+from skillward_sandbox.rules import Decision, Grant, Limits
 
 if TYPE_CHECKING:
     import httpx2

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from skillward_sandbox import Level
+from skillward_sandbox.rules import Level
 
 Schema = dict[str, Any]
 Execution = Literal["parallel", "sequential"]

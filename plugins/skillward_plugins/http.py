@@ -10,8 +10,8 @@ import msgspec
 
 from skillward_plugins.protocol import HttpRefusal, HttpRequest, HttpResponse
 from skillward_plugins.results import SkillError
-from skillward_sandbox import Grant, names_host
 from skillward_sandbox.plan import RELAY
+from skillward_sandbox.rules import Grant, names_host
 
 _SENT = "skillward.sent"  # a redirect inherits the extensions of the request that led to it
 _TIMEOUT = 30.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, get_args, overload
 
 from skillward_plugins.description import About, Execution, Schema, ToolDescription, check_name
-from skillward_sandbox import Level
+from skillward_sandbox.rules import Level
 
 Class = TypeVar("Class", bound=type)
 Mark = TypeVar("Mark")

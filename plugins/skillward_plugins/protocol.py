@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from skillward_plugins.results import CODE_PATTERN
-from skillward_sandbox import Grant
 from skillward_sandbox.frames import Message
+from skillward_sandbox.rules import Grant
 
 MAX_MESSAGE = 16_000  # characters of an error's message, and of its traceback
 BIG_INTEGER = 1  # the MessagePack extension for an integer past 64 bits, in hexadecimal

@@ -5,12 +5,5 @@
                    └─ template   confines itself (wall.py), then loads the plugin      template.py
                         └─ worker    a fork of the template, with its own temp folder
 
-The host holds these through `handles.py`, and talks to a worker through `link.py`. The names below
-are the rules that code inside the wall needs, to refuse early and to explain what the kernel refused.
+The host holds these through `handles.py`, and talks to a worker through `link.py`.
 """
-
-from skillward_policies.decision import Decision
-from skillward_policies.grant import Grant, Level, Limits
-from skillward_policies.hosts import UNIX, names_host
-
-__all__ = ["UNIX", "Decision", "Grant", "Level", "Limits", "names_host"]

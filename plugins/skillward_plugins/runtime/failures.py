@@ -14,8 +14,8 @@ from skillward_plugins.protocol import MAX_MESSAGE, Failure
 from skillward_plugins.results import Misfit, SkillError
 from skillward_plugins.runtime.sockets import ConnectionDenied
 from skillward_plugins.signature import to_json
-from skillward_sandbox import Decision, Grant
 from skillward_sandbox.resolving import grantable
+from skillward_sandbox.rules import Decision, Grant
 
 _LIMITS = {errno.EFBIG: "max_file_size", errno.EMFILE: "max_open_files", errno.ENOMEM: "memory"}
 _MACHINERY = (os.path.dirname(__file__), "<frozen importlib")

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from skillward_sandbox import UNIX, Decision, Grant
+from skillward_sandbox.rules import UNIX, Decision, Grant
 
 
 class ConnectionDenied(PermissionError):
