@@ -1,25 +1,27 @@
 """A soak: mixed calls from threads and tasks, while workers are killed and the plugin and the policy are reloaded.
 
-`python tests/soak.py` makes a million, and exits non-zero if any answer is wrong, a record is missing, or anything is left.
-Every flood and hang in it ends by itself.
+`python tests/soak.py` makes a million. It exits non-zero if an answer is wrong, a record is missing, anything is left, or
+one of our own processes fails. Every flood and hang in it ends by itself.
 """
 
 import argparse
 import asyncio
 import gc
 import itertools
+import os
 import random
 import tempfile
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from skillward import Context
 from skillward.audit import Filter, History
+from skillward_sandbox.kernel import libc
 from support import WALLS, Project, eventually, working_in
 
 PLUGIN = """
@@ -143,11 +145,18 @@ class Soak:
             )
 
     def cancelled(self, chat, call):
-        (timer := threading.Timer(0.01, chat.cancel)).start()
+        def cancel_once_begun():
+            while not ended.wait(0.01):
+                if chat._party.presence.running:
+                    return chat.cancel()
+
+        ended = threading.Event()
+        (thread := threading.Thread(target=cancel_once_begun)).start()
         try:
             return chat.call(*call)
         finally:
-            timer.join()
+            ended.set()
+            thread.join()
 
     async def in_task(self, seed, count):
         for chat, kind, call in self.plan(seed, count):
@@ -199,6 +208,7 @@ class Soak:
         eventually(lambda: not working_in(self.project.ws) and not list(temp.iterdir()), 60)
         eventually(lambda: len(me.children(recursive=True)) <= 1, 60)  # the launcher
         gc.collect()
+        libc.malloc_trim(0)  # the allocator keeps what large frames have freed
         return {
             "descriptors": me.num_fds(),
             "threads": threading.active_count(),
@@ -210,6 +220,20 @@ def own(text: str, ctx: Context) -> list:
     return [ctx.user, text]
 
 
+@contextmanager
+def silence():
+    """A launcher or a warden that fails says so only on standard error."""
+    with tempfile.TemporaryFile() as said, open(os.dup(2), "wb") as original:
+        os.dup2(said.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+        said.seek(0)
+        assert not (text := said.read().decode()), text
+
+
+@silence()
 def soak(project, calls):
     test, me = Soak(project), psutil.Process()
     test.run(calls // 20, "warm")

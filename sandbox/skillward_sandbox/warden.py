@@ -84,6 +84,8 @@ class Warden:
             self._serve()
         except _Finished as finished:
             (ending,) = finished.args
+        except (ConnectionError, ProcessLookupError):  # the template or the host ended since the last poll
+            pass
         finally:
             tree.kill_orphans()
             self._keep_output()
