@@ -88,7 +88,8 @@ class Worker:
                 if self._loop:
                     self._loop.run_forever()
                 else:
-                    spinner.spin()
+                    if not spinner.spin():
+                        self._readable.poll()  # asleep in `recv`, we would also be woken when the host reads our answer
                     self._receive()
             request = queue.popleft()
             if isinstance(request, Call):
