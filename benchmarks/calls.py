@@ -80,6 +80,8 @@ def rows(bench):
         with bench.host({"bench": {}}) as host:
             for name, drive, count, target, ours, peer in cases(host, pool):
                 yield bench.compare(f"{name}; pebble", ours, peer, count=count, drive=drive, target=target)
+            _, _, _, _, *small = next(cases(host, pool))
+            yield bench.compare("Small call after a pause of 10 ms; pebble", *small, count=1, rounds=300, pause=0.01)
 
 
 def beside(bench):

@@ -65,8 +65,8 @@ def cost(host):
 
     print("| Work | Skillward | Bare actor | Ratio |\n|---|---|---|---|")
     ours = partial(host.call, "bench_add", ADD)
-    compare("Warm call", ours, lambda: ray.get(bare.add.remote(1, 2)), count=25, rounds=41)
-    compare("With asyncio", partial(host.acall, "bench_add", ADD), abare, count=25, rounds=41, drive=awaited)
+    compare("Warm call", ours, lambda: ray.get(bare.add.remote(1, 2)), count=25, rounds=121)
+    compare("With asyncio", partial(host.acall, "bench_add", ADD), abare, count=25, rounds=121, drive=awaited)
     ours = partial(host.call, "bench_text", {"value": text})
     compare("1 MB there and back", ours, lambda: ray.get(bare.text.remote(text)), count=5, rounds=9)
 

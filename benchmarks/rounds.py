@@ -86,11 +86,12 @@ class Row:
         return f"{shown[0]} {unit}" + "".join(f" ({value})" for value in shown[1:])
 
 
-def compare(name, ours, peer, *, count, rounds, drive=in_turn, target=None):
+def compare(name, ours, peer, *, count, rounds, drive=in_turn, target=None, pause=0):
     """Print a table row: each side's median time for one call, with its p99 in brackets, and their ratio."""
     times, singles = [[], []], [[], []]
     for _ in range(rounds + 1):
         for side, call in zip(times, (ours, peer), strict=True):
+            time.sleep(pause)
             began = time.perf_counter()
             drive(call, count)
             side.append((time.perf_counter() - began) / count * 1e6)

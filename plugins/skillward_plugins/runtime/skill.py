@@ -67,6 +67,8 @@ class LoadedSkill:
             or any(tool.signature.is_async for tool in self.callable.values())
         )
         self._loggers, self._settings = _constructor_needs(cls)
+        settings = self._settings[1:] if self._settings and not is_typeddict(self._settings[1]) else ()
+        self._given = (logging.Logger, *settings)  # a new worker gets these again, so they are not state
 
     def hook(self, instance: object, name: str) -> Any:
         """`start` or `stop`, unless the skill has none, or offers a tool by that name."""
@@ -75,11 +77,8 @@ class LoadedSkill:
     def keeps_state(self, instance: object) -> bool:
         if self._mark.stateful is not None:
             return self._mark.stateful
-        given = (
-            logging.Logger,
-            *(self._settings[1:] if self._settings and not is_typeddict(self._settings[1]) else ()),
-        )
-        return not all(isinstance(value, given) for value in getattr(instance, "__dict__", {}).values())
+        held = getattr(instance, "__dict__", None)
+        return not all(isinstance(value, self._given) for value in held.values()) if held else False
 
     def _load_toolset(self) -> "Toolset | None":
         if not (marks := method_marks(self.cls, ToolsetMark)):
