@@ -4,11 +4,13 @@ import asyncio
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pebble
 from rounds import ADD, in_turn
 
 CALLERS = 32
+PAUSE = 0.05  # by then the processor's caches are cold, and a longer one adds little
 
 
 def add(a, b):
@@ -81,7 +83,7 @@ def rows(bench):
             for name, drive, count, target, ours, peer in cases(host, pool):
                 yield bench.compare(f"{name}; pebble", ours, peer, count=count, drive=drive, target=target)
             _, _, _, _, *small = next(cases(host, pool))
-            yield bench.compare("Small call after a pause of 10 ms; pebble", *small, count=1, rounds=300, pause=0.01)
+            yield bench.compare("Small call after a pause; pebble", *small, count=1, rounds=100, pause=PAUSE)
 
 
 def beside(bench):
@@ -106,7 +108,9 @@ def beside(bench):
             ("a bare pipe", lambda: near.send(b"1 2") and near.recv(100)),
             ("pydantic-monty", lambda: monty.feed_run("add(a, b)", inputs=ADD)),
         ):
-            yield bench.compare(f"Small call; {name}", lambda: host.call("bench_add", ADD), peer, count=2000)
+            ours = partial(host.call, "bench_add", ADD)
+            yield bench.compare(f"Small call; {name}", ours, peer, count=2000)
+            yield bench.compare(f"Small call after a pause; {name}", ours, peer, count=1, rounds=100, pause=PAUSE)
         text = {"value": "x" * 10**6}
         ours, peer = lambda: host.call("bench_text", text), lambda: monty.feed_run("value", inputs=text)
         yield bench.compare("1 MB of ASCII; pydantic-monty", ours, peer, count=40)

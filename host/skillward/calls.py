@@ -238,7 +238,7 @@ def _quietly(ticket: Ticket, work: Callable[[], object]) -> None:
 def _named(arguments: object) -> dict[str, Any]:
     if arguments is None:
         return {}
-    if isinstance(arguments, dict | Mapping):
+    if type(arguments) is dict or isinstance(arguments, Mapping):
         for name in arguments:
             if not isinstance(name, str):
                 break

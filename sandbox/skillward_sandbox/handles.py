@@ -17,6 +17,7 @@ from skillward_sandbox.link import Link
 from skillward_sandbox.plan import CONFINED, Ending, Greeting, Plan
 
 _PATIENCE = 30.0  # for our own processes, which answer in milliseconds unless the machine is stuck
+_QUIETLY = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL if sys.platform == "linux" else 0
 
 
 class Unavailable(Exception):
@@ -37,8 +38,10 @@ class Worker:
             self._burst_ends, self._burst = now + 0.025, 0
         if self._burst < 16:
             self._burst += 1
-            with suppress(OSError):  # the worker has ended
-                self._leash.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            try:  # noqa: SIM105 (most calls come here, and `suppress` is slow)
+                self._leash.send(b".", _QUIETLY)
+            except OSError:  # the worker has ended
+                pass
 
     def kill(self) -> Ending:
         """Returns when the worker and all that it started are dead."""
