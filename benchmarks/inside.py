@@ -60,4 +60,6 @@ def rows(bench):
         ):
             ours, peer = partial(host.call, f"work_{tool}", arguments), partial(plain[tool], **arguments)
             assert ok(ours()) == peer()
-            yield bench.compare(f"{name}; the same code", ours, peer, count=count, rounds=2 * bench.rounds, target=target)
+            yield bench.compare(
+                f"{name}; the same code", ours, peer, count=count, rounds=2 * bench.rounds, target=target
+            )

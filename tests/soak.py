@@ -148,7 +148,8 @@ class Soak:
         def cancel_once_begun():
             while not ended.wait(0.01):
                 if chat._party.presence.running:
-                    return chat.cancel()
+                    chat.cancel()
+                    break
 
         ended = threading.Event()
         (thread := threading.Thread(target=cancel_once_begun)).start()

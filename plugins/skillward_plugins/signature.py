@@ -159,7 +159,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 def to_json(value: Any, adapter: TypeAdapter[Any] = TypeAdapter(Any, config=_BYTES)) -> bytes:  # noqa: B008
-    value = list(value) if isinstance(value, Iterator) else value  # it may be needed twice
+    value = list(value) if hasattr(type(value), "__next__") else value  # it may be needed twice
 
     def checked() -> Any:
         return adapter.validator.validate_python(value)

@@ -3,14 +3,16 @@
 These are Ray's private names, so the extra pins its version.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
+from ray import _raylet
 from ray._common.signature import DUMMY_TYPE
+from ray._private import worker
 from ray._private.ray_constants import OBJECT_METADATA_TYPE_RAW
-from ray._private.worker import global_worker
 from ray.exceptions import GetTimeoutError
 
-_driver: Any = global_worker
+_driver: Any = worker.global_worker
 _MOMENT = 5  # milliseconds, for which a call's first note may be kept waiting
 
 
@@ -29,3 +31,8 @@ def fetch(reference: Any) -> memoryview | None:
     except GetTimeoutError:
         return None
     return memoryview(data) if kind == OBJECT_METADATA_TYPE_RAW else None
+
+
+def lighten_calls() -> None:
+    """For an actor. Around each call, Ray would rename its process and turn off Ray Client, which ours never uses."""
+    worker._changeproctitle = _raylet.disable_client_hook = lambda *_: nullcontext()  # type: ignore[assignment, attr-defined]

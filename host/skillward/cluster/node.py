@@ -12,7 +12,7 @@ import msgspec
 import ray
 
 from skillward.cell import Services
-from skillward.cluster import parcels
+from skillward.cluster import direct, parcels
 from skillward.cluster.messages import Order, Seal, Terms, Topic, build, read_order, write_outcome
 from skillward.cluster.uplink import HostsLog, HostsVault, NodePlanner, Uplink
 from skillward.doctor import examine
@@ -65,7 +65,9 @@ class Node:
     def __init__(self) -> None:
         for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):  # or each copy of a large value gets new pages
             libc.mallopt(threshold, 1 << 25)
+        direct.lighten_calls()
         self._seal, self._uplink, self._launchers = Seal(), Uplink(), Launchers()
+        self._call_back = partial(_call_back, self._uplink)
         self._routes: dict[tuple[str, str], Route] = {}
         self._jobs: dict[int, _Job] = {}
         self._stopped: dict[int, None] = {}
@@ -101,7 +103,7 @@ class Node:
     def call(self, sealed: bytes) -> bytes:
         order = read_order(self._seal.decrypt(sealed))
         job = _Job("", order.arguments, _Visitor(order, self._open.presence), IN_THREAD)
-        job.id, job.files, job.call_back = order.id, order.files, partial(_call_back, self._uplink)  # type: ignore[assignment]
+        job.id, job.files, job.call_back = order.id, order.files, self._call_back  # type: ignore[assignment]
         if order.wants_progress:
             job.on_progress = partial(self._note, order.id, "progress")
         self._jobs[order.id] = job
