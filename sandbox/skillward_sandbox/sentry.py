@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from itertools import chain
 
 import msgspec
 
@@ -41,6 +42,7 @@ class Sentry:
         self._events = select.epoll()
         self._events.register(self._desk, select.EPOLLIN)
         self._alarms: dict[int, tuple[list[int], list[int]]] = {}  # each with its clocks, and what they last showed
+        self._all: list[list[int]] | None = None  # the same, joined: most rounds need only that one look
         self._next_round = 0.0
 
     def stand_until(self, fd: int) -> None:
@@ -72,15 +74,18 @@ class Sentry:
                 stack.callback(os.close, fd)
             alarm, *pidfds = fds
             clocks = [clock_of(_pid_of(pidfd)) for pidfd in pidfds], msgspec.msgpack.decode(message)
-            self._alarms[alarm := os.dup(alarm)] = clocks
+            self._alarms[alarm := os.dup(alarm)], self._all = clocks, None
             self._events.register(alarm, select.EPOLLIN)
 
     def _go_round(self) -> None:
-        for alarm in [alarm for alarm, watched in self._alarms.items() if _has_run(*watched)]:
-            self._ring(alarm)
+        self._all = self._all or [list(chain(*column)) for column in zip(*self._alarms.values(), strict=True)]
+        if self._all and _has_run(*self._all):
+            for alarm in [alarm for alarm, watched in self._alarms.items() if _has_run(*watched)]:
+                self._ring(alarm)
 
     def _ring(self, alarm: int) -> None:
         del self._alarms[alarm]
+        self._all = None
         self._events.unregister(alarm)
         os.close(alarm)
 
