@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import resource
+import statistics
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -100,8 +102,11 @@ def timed(work):
 
 
 def used():
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return sum(process.memory_full_info().pss for process in processes) / 1e6
+    total = 0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):  # a spare worker that was let go
+            total += process.memory_full_info().pss
+    return total / 1e6
 
 
 def skills(bench, count):
@@ -173,7 +178,7 @@ def use(host, *call):
         "first conversation": timed(host.conversation),
         "100 more": timed(lambda: [host.conversation() for _ in range(100)]),
         "first call": timed(lambda: ok(host.call(*call))),
-        "1,000 calls": timed(lambda: [host.call(*call) for _ in range(1000)]),
+        "1,000 calls": statistics.median(timed(lambda: [host.call(*call) for _ in range(1000)]) for _ in range(41)),
     }
 
 
