@@ -10,7 +10,8 @@ from skillward_sandbox import spawning
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # all that is imported stays, so collecting meanwhile would find nothing
+    # All that is imported stays, so collecting meanwhile would find nothing. These two end before they need to collect.
+    gc.set_threshold(500_000 if {"call", "list"} & {*sys.argv} else 50_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would search every installed package for them
     if sys.platform == "linux" and "call" in sys.argv:
         with suppress(OSError):  # the host will meet it again, and say why
