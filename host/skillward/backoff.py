@@ -16,7 +16,6 @@ class _Streak:
     count: int = 0
     last: float = 0.0
     reason: str = ""
-    worker: object = None
 
 
 class Backoff(dict[Hashable, _Streak]):
@@ -28,10 +27,10 @@ class Backoff(dict[Hashable, _Streak]):
                 advice = f"it failed {streak.count} times in a row, so it rests; try again in {math.ceil(wait)}s"
                 raise Unavailable(f"{advice}. The last time: {streak.reason}")
 
-    def note(self, key: Hashable, reason: str, worker: object) -> None:
-        """All the calls that one `worker` took with it count once."""
-        if (streak := self.setdefault(key, _Streak())).worker is not worker:
-            streak.count, streak.last, streak.reason, streak.worker = streak.count + 1, monotonic(), reason, worker
+    def note(self, key: Hashable, reason: str, began: float) -> None:
+        """A call that `began` before the last crash adds nothing, since one fault can take many workers with it."""
+        if began >= (streak := self.setdefault(key, _Streak())).last:
+            streak.count, streak.last, streak.reason = streak.count + 1, monotonic(), reason
 
     def forget_old(self) -> None:
         for key, streak in list(self.items()):

@@ -83,12 +83,14 @@ def _is_checkup(record: Record) -> bool:
 
 
 def _distinct(failures: Iterable[Record]) -> list[Record]:
-    """All the calls that one worker took with it count once."""
+    """A call adds nothing if it was already running at the last crash of its user's, or of its worker."""
     kept: list[Record] = []
-    ended: dict[str | None, datetime] = {}
+    ended: dict[tuple[str, str | None], datetime] = {}
     for record in sorted(failures, key=lambda record: record.seq):
         began = record.time - timedelta(milliseconds=record.duration_ms or 0)
-        if began >= ended.get(seat := record.worker or record.conversation, began):
+        user, worker = ("user", record.user), ("worker", record.worker or record.conversation)
+        if began >= max(ended.get(user, began), ended.get(worker, began)):
             kept.append(record)
-        ended[seat] = record.time
+            ended[user] = record.time
+        ended[worker] = record.time
     return kept

@@ -65,7 +65,7 @@ class LocalRunner:
                 cell, worker = await ticket.waiting.block(partial(self._start, key, route.skill, party, seat))
             except (Unavailable, OSError) as error:
                 if isinstance(error, DidNotStart):
-                    self._backoff.note(key, str(error), error)
+                    self._backoff.note(key, str(error), ticket.began)
                 if not self._closed.is_set():
                     raise Unavailable(str(error)) from None
                 raise _closed_meanwhile(route) from None
@@ -75,7 +75,7 @@ class LocalRunner:
             result = await worker.call(route.tool, ticket)
             ticket.memory, ticket.resident = None if isolation == "call" else worker.memory, worker.resident
             if result.error and worker.crashed:
-                self._backoff.note(key, result.error.message, worker.memory)
+                self._backoff.note(key, result.error.message, ticket.began)
             elif self._backoff:
                 self._backoff.pop(key, None)
             return result

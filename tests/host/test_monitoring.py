@@ -4,7 +4,10 @@ import json
 import logging
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+from skillward.audit import History
+from skillward.crashes import crashing
 from support import ANYTHING, eventually, refusal, run, value
 
 TRACED = """
@@ -108,3 +111,14 @@ def test_a_skill_that_keeps_crashing_rests_for_that_user_alone(project):
     assert "5 times in a row" in message and "status 3" in message
     value(run(host.conversation("u2"), ""))
     eventually(lambda: run(chat, "").ok)
+
+
+def test_workers_that_end_together_are_one_crash(project):
+    host = project.anything(level="write", base_path="ws")
+    chats = [host.conversation("u1") for _ in range(8)]
+    code = "import os, time\nopen(str(os.getpid()), 'w')\nwhile len(os.listdir()) < 8: time.sleep(0.01)\nos._exit(3)"
+    with ThreadPoolExecutor(8) as threads:
+        for result in threads.map(lambda chat: run(chat, code), chats):
+            refusal(result, "crashed")
+    assert not crashing(History(project.home))
+    value(run(chats[0], ""))
