@@ -24,6 +24,7 @@ def release(project, monkeypatch):
 
 
 def test_a_missing_extra_troubles_only_those_who_name_the_skill(project, release):
+    project.host({"files": {"base_path": "ws"}}).close()  # the shared descriptions may be of another import path
     release("heavy", "import absent_library\n")
     before = psutil.Process().children()
     host = project.host({"files": {"base_path": "ws"}})
