@@ -24,7 +24,7 @@ def release(project, monkeypatch):
 
 
 def test_a_missing_extra_troubles_only_those_who_name_the_skill(project, release):
-    project.host({"files": {"base_path": "ws"}}).close()  # the shared descriptions may be of another import path
+    project.host({"files": {"base_path": "ws"}}).close()  # the shared descriptions go stale if site-packages changes
     release("heavy", "import absent_library\n")
     before = psutil.Process().children()
     host = project.host({"files": {"base_path": "ws"}})
