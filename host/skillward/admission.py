@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from skillward import wire
 from skillward.approvals import LATER, Approval
 from skillward.receipts import fingerprint, in_progress, keyed_id
-from skillward.result import Refused, Result, failed
+from skillward.result import Refused, Result, cancelled_early, failed
 from skillward.routes import Route
 from skillward.ticket import Ticket
 from skillward_policies.decision import table_of
@@ -62,7 +62,7 @@ async def approve(path: "CallPath", ticket: Ticket, route: Route) -> None:
         _log.exception("asking for approval of %s failed", ticket.name)
         raise Refused(_not_approved(route, "asking for it failed")) from None
     if ticket.cancelled:
-        raise Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
+        raise cancelled_early(ticket.name)
     if answer is LATER:
         ticket.arguments, ticket.claim = frozen(ticket.arguments), ticket.claim or path.receipts.claim()
         assert ticket.claim

@@ -17,7 +17,7 @@ from skillward.events import CallEvent
 from skillward.ledger import Ledger
 from skillward.quotas import Quotas
 from skillward.receipts import Receipts
-from skillward.result import Refused, Result, failed, masked
+from skillward.result import Refused, Result, cancelled_early, failed, masked
 from skillward.routes import Route, Router
 from skillward.runner import Runner
 from skillward.ticket import OnProgress, Ticket
@@ -161,7 +161,7 @@ class CallPath:
             if route.takes_files:
                 await ticket.waiting.block(partial(self._load_files, ticket, route))
             if ticket.cancelled:
-                raise Refused(failed("cancelled", f"{ticket.name} was cancelled before it began"))
+                raise cancelled_early(ticket.name)
             if not route.tool.changes:
                 self.audit.ready()
             else:

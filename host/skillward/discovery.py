@@ -85,7 +85,7 @@ class Discovery:
             return PluginDescription(error=source.problem)
         if isinstance(source, Server):
             return source.describe()
-        known = self._fresh.get(self._place(order)) or self._cached(order, retry_broken)
+        known = self._fresh.get(place := self._place(order)) or self._cached(*place, retry_broken)
         if known is None and source.dialect == "markdown":
             (reader,) = self.describe([Load(READER, in_template=False)], retry_broken=True)
             return reader if reader.error else self._keep(order, describe_package(source, reader.skills[0]))
@@ -96,8 +96,7 @@ class Discovery:
         name = digest(source.location, source.target, order.restricted, order.imports)
         return f"{name}.json", digest(self._environment, source.stamp)
 
-    def _cached(self, order: Load, retry_broken: bool) -> PluginDescription | None:
-        name, fingerprint = self._place(order)
+    def _cached(self, name: str, fingerprint: str, retry_broken: bool) -> PluginDescription | None:
         with suppress(OSError, msgspec.DecodeError):
             cached = msgspec.json.decode((self._cache / name).read_bytes(), type=_Cached)
             if cached.fingerprint == fingerprint and not (retry_broken and cached.plugin.error):

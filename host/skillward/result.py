@@ -79,6 +79,10 @@ def failed(
     return Result(value, text, Error(code, message, traceback, rule, want))
 
 
+def cancelled_early(tool: str) -> Refused:
+    return Refused(failed("cancelled", f"{tool} was cancelled before it began"))
+
+
 def misfit(message: str) -> Result:
     return Result(None, message, EarlyError("invalid_arguments", message))
 

@@ -19,7 +19,7 @@ from skillward.doctor import examine
 from skillward.home import Home
 from skillward.party import Identity, Party, Presence
 from skillward.plans import Launchers
-from skillward.result import Refused, Result, failed
+from skillward.result import Refused, Result, cancelled_early
 from skillward.routes import Route
 from skillward.runner import LocalRunner
 from skillward.ticket import Ticket
@@ -114,7 +114,7 @@ class Node:
             except OSError as error:
                 raise Unavailable(f"its code did not reach its node: {error}") from None
             if order.id in self._stopped:
-                raise Refused(failed("cancelled", f"{route.tool.name} was cancelled before it began"))
+                raise cancelled_early(route.tool.name)
             result = finish(self._runner.run(route, job))
         except (Refused, Unavailable) as error:
             result = error

@@ -15,7 +15,7 @@ from skillward.cluster.desk import Desk
 from skillward.cluster.driver import DRIVER
 from skillward.cluster.placement import CANNOT_LEAVE, why_it_stays
 from skillward.grants import limits_of
-from skillward.result import Refused, Result, failed
+from skillward.result import Result, cancelled_early, failed
 from skillward.routes import Route
 from skillward.runner import LocalRunner
 from skillward.ticket import Ticket
@@ -63,7 +63,7 @@ class ClusterRunner(LocalRunner):
         if not (seat and seat.station.is_ready):
             seat = await ticket.waiting.block(partial(self._seat, place, name, route, ticket))
         if not seat or party.closed:
-            raise Refused(failed("cancelled", f"{route.tool.name} was cancelled before it began"))
+            raise cancelled_early(route.tool.name)
         seat.until = max(seat.until, monotonic() + rules.start_timeout + route.tool.timeout + rules.idle_timeout)
         try:
             return await seat.station.call(route, ticket, arguments)
